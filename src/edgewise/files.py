@@ -1,0 +1,57 @@
+"""Reading and writing files, with errors that a user can act on."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+from edgewise.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    """The bytes of a regular file that is neither empty nor over `limit` bytes."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if path.is_dir() else "not a regular file"
+            raise InputError(f"{path}: this is {kind}; name a file")
+        if status.st_size == 0:
+            raise InputError(f"{path}: the file is empty; copy or download it again")
+        if status.st_size > limit:
+            raise InputError(f"{path}: {status.st_size:,} B is over the limit of {limit:,} B; use a smaller file")
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file; check the path") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}); check the path and its permissions") from None
+
+
+def check_output(path: Path, *inputs: Path | None) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that would replace an input."""
+    if path.exists():
+        if not path.is_file():
+            raise InputError(f"{path}: this is not a regular file; name a file to write")
+        if any(source and source.exists() and path.samefile(source) for source in inputs):
+            raise InputError(f"{path}: the output would replace an input; choose another name")
+    elif not path.parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
+
+
+def write_file(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Write whole or not at all. A cache, which can be rebuilt, need not wait for the disk."""
+    path = path.resolve()  # write through a symbolic link, not over it
+    draft = path.with_name(f".edgewise-{os.urandom(6).hex()}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it ({error.strerror}); choose another place") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

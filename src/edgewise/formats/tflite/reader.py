@@ -1,0 +1,188 @@
+"""From a TFLite file to a model: one node for each operator, and one value for each tensor, in the file's order."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from edgewise import ops
+from edgewise.errors import ModelError, UnsupportedError, located
+from edgewise.formats.tflite import records
+from edgewise.formats.tflite.attachments import read_attachments
+from edgewise.formats.tflite.operators import decode_operator, operator_name
+from edgewise.formats.tflite.options import native_options
+from edgewise.formats.tflite.records import ModelRecord, OperatorRecord, Table, TensorRecord, text
+from edgewise.formats.tflite.unpacking import unpack
+from edgewise.graph import (
+    Array,
+    Graph,
+    Model,
+    Node,
+    Origin,
+    Quantization,
+    Signature,
+    Source,
+    TensorType,
+    Value,
+    check_type,
+    validate,
+)
+
+MAX_NESTING = 32
+T = TypeVar("T")
+
+
+def recognises(content: bytes) -> bool:
+    return content[4:8] == records.IDENTIFIER
+
+
+def decode(content: bytes, path: Path | None = None) -> Model:
+    try:
+        return _Reader(content).model(path)
+    except UnsupportedError:
+        raise
+    except ModelError as error:
+        raise ModelError(f"{error}; fetch or export the model again") from None
+
+
+class _Reader:
+    def __init__(self, content: bytes) -> None:
+        self.content, self.table = content, unpack(content)
+        self.graphs = [Graph([], [], [], text(table.name), native=table) for table in self.table.subgraphs or ()]
+        self.numbers_left = len(content) + 2**20  # vectors may be shared, so the file's size does not bound them
+
+    def model(self, path: Path | None) -> Model:
+        if self.table.version != records.SCHEMA_VERSION:
+            raise ModelError(f"its schema version is {self.table.version}, not {records.SCHEMA_VERSION}")
+        if not self.graphs:
+            raise ModelError("it holds no graph")
+        for index, graph in enumerate(self.graphs):
+            with located(f"subgraph {index}") if index else contextlib.nullcontext():
+                self.fill(graph)
+        _check_nesting(self.graphs)
+
+        attachments, attached_bytes = read_attachments(self.content)
+        record = ModelRecord(self.table, attachments)
+        signatures = []
+        for table in self.table.signatureDefs or ():
+            if signature := self.signature(table):
+                signatures.append(signature)
+            else:
+                record.stray_signatures.append(table)
+        metadata = {entry.name: self.buffer(entry.buffer) for entry in self.table.metadata or ()}
+        for index in self.numbers(self.table.metadataBuffer):
+            self.buffer(index)
+        plan = self.plan(metadata.get(records.PLAN_METADATA))
+        metadata_bytes = attached_bytes + sum(len(data) for data in metadata.values() if data is not None)
+        stale = plan is None and records.PLAN_METADATA in metadata
+        source = Source("tflite", self.content, path, metadata_bytes, stale)
+        return Model(tuple(self.graphs), tuple(signatures), plan, source, record)
+
+    def fill(self, graph: Graph) -> None:
+        table: Table = graph.native
+        graph.declared = values = [self.value(tensor) for tensor in table.tensors or ()]
+        graph.inputs, graph.outputs = self.values(values, table.inputs), self.values(values, table.outputs)
+        for value in graph.inputs:
+            value.data, value.encoded = None, value.stored  # the caller's array replaces whatever the file holds
+        graph.nodes = [self.node(index, op, values) for index, op in enumerate(table.operators or ())]
+        validate(graph)
+        for value, inferred in ops.infer_types(graph).items():
+            value.type = inferred
+
+    def value(self, table: Table) -> Value:
+        name = text(table.name)
+        if table.type not in records.DTYPES:
+            raise ModelError(f"tensor '{name}' has the unknown type {table.type}")
+        if getattr(table, "externalBuffer", 0):
+            raise UnsupportedError(f"tensor '{name}' lies in another file; export the model with its weights inside")
+        shape = tuple(self.numbers(table.shape))
+        free_axes = tuple(axis for axis, size in enumerate(self.numbers(table.shapeSignature)) if size < 0)
+        tensor = TensorType(records.DTYPES[table.type], shape, self.quantization(table, len(shape)), free_axes)
+        check_type(tensor, name)
+        value = Value(tensor, name, is_state=bool(table.isVariable))
+        if (raw := self.buffer(table.buffer) if table.buffer else None) is not None:
+            is_plain = tensor.dtype.has_numpy and table.sparsity is None and not value.is_state
+            if is_plain and len(raw) < tensor.nbytes:
+                raise ModelError(f"tensor '{name}' is {tensor}, but has only {len(raw):,} B of data")
+            value.data = raw[: tensor.nbytes].view(tensor.dtype.numpy).reshape(shape) if is_plain else None
+            value.encoded = None if is_plain and len(raw) == tensor.nbytes else raw
+        value.native = TensorRecord(table, tensor, value.stored)
+        return value
+
+    def quantization(self, table: Table, rank: int) -> Quantization | None:
+        if table.quantization is None or not (scales := self.numbers(table.quantization.scale)):
+            return None
+        zero_points = self.numbers(table.quantization.zeroPoint) or [0]
+        if len(zero_points) == 1:
+            zero_points *= len(scales)
+        # Old converters copied a depthwise filter's axis to its one-axis bias.
+        axis = table.quantization.quantizedDimension if len(scales) > 1 and rank > 1 else 0
+        return Quantization(tuple(scales), tuple(zero_points), axis)
+
+    def node(self, index: int, table: Table, values: list[Value]) -> Node:
+        code = _at(self.table.operatorCodes or (), table.opcodeIndex, "operator code")
+        inputs = tuple(None if i == -1 else _at(values, i, "tensor") for i in self.numbers(table.inputs))
+        outputs = tuple(self.values(values, table.outputs))
+        subgraphs = tuple(
+            _at(self.graphs, getattr(options, name), "subgraph")
+            for options in (table.builtinOptions, table.builtinOptions2)
+            for name in records.subgraph_fields(options)
+        )
+        name, op = operator_name(code), decode_operator(code, table, outputs)
+        record = OperatorRecord(table, code, op, tuple(self.values(values, table.intermediates)))
+        return Node(op, inputs, outputs, subgraphs, Origin(index, name, native_options(name, table)), record)
+
+    def signature(self, table: Table) -> Signature | None:
+        if not 0 <= table.subgraphIndex < len(self.graphs):
+            return None
+        graph: Table = self.graphs[table.subgraphIndex].native
+        sides = []
+        for entries, interface in ((table.inputs, graph.inputs), (table.outputs, graph.outputs)):
+            positions = {tensor: position for position, tensor in enumerate(self.numbers(interface))}
+            if any(entry.tensorIndex not in positions for entry in entries or ()):
+                return None
+            sides.append({text(entry.name): positions[entry.tensorIndex] for entry in entries or ()})
+        return Signature(text(table.signatureKey), table.subgraphIndex, *sides)
+
+    def plan(self, raw: Array | None) -> dict[Value, int] | None:
+        values = [value for graph in self.graphs for value in graph.declared]
+        size = 4 * (records.PLAN_HEADER_WORDS + len(values))
+        if raw is None or len(raw) < size:
+            return None
+        count, *offsets = raw[:size].view(np.int32)[records.PLAN_HEADER_WORDS - 1 :].tolist()
+        if count != len(values):
+            return None
+        return {value: offset for value, offset in zip(values, offsets, strict=True) if offset != records.UNPLANNED}
+
+    def buffer(self, index: int) -> Array | None:
+        data: Array | None = _at(self.table.buffers or (), index, "buffer").data
+        return data if data is not None and len(data) else None
+
+    def values(self, values: list[Value], indices: Array | None) -> list[Value]:
+        return [_at(values, index, "tensor") for index in self.numbers(indices)]
+
+    def numbers(self, vector: Array | None) -> list[int]:
+        if vector is None:
+            return []
+        self.numbers_left -= len(vector)
+        if self.numbers_left < 0:
+            raise ModelError("the file is damaged (its lists add up to more than its size)")
+        return list(vector.tolist())
+
+
+def _at(items: Sequence[T], index: int, noun: str) -> T:
+    if not 0 <= index < len(items):
+        raise ModelError(f"the file is damaged (it names {noun} {index}, but has {len(items)})")
+    return items[index]
+
+
+def _check_nesting(graphs: list[Graph]) -> None:
+    """A cycle never runs out of levels, so this finds those too."""
+    callees = {graph: {callee for node in graph.nodes for callee in node.subgraphs} for graph in graphs}
+    level = set(graphs)
+    for _ in range(MAX_NESTING + 1):
+        level = {callee for graph in level for callee in callees[graph]}
+    if level:
+        raise ModelError(f"its subgraphs call themselves, or nest deeper than the limit of {MAX_NESTING}")

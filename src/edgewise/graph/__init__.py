@@ -1,0 +1,25 @@
+"""The one graph type that every format is read into. It knows no operator and no format."""
+
+from edgewise.graph.core import Graph, Node, Operator, Origin, Value
+from edgewise.graph.model import Model, Signature, Source
+from edgewise.graph.types import Array, DType, Quantization, Shape, TensorType
+from edgewise.graph.validation import MAX_MEMORY, check_type, validate
+
+__all__ = [
+    "MAX_MEMORY",
+    "Array",
+    "DType",
+    "Graph",
+    "Model",
+    "Node",
+    "Operator",
+    "Origin",
+    "Quantization",
+    "Shape",
+    "Signature",
+    "Source",
+    "TensorType",
+    "Value",
+    "check_type",
+    "validate",
+]

@@ -1,0 +1,193 @@
+"""Values, nodes and graphs."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from edgewise.errors import UnsupportedError
+from edgewise.graph.types import Array, DType, Quantization, Shape, TensorType
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A tensor in a graph. Values compare by identity: names in real files are neither unique nor always there."""
+
+    type: TensorType
+    name: str = ""
+    data: Array | None = None
+    """A constant's elements. Never changed in place, since equal constants may share them."""
+    encoded: Array | None = None
+    """A constant's bytes as the file stores them, where that is not a plain array (sparse, packed, strings)."""
+    is_state: bool = False
+    """Keeps its contents from one run to the next."""
+    native: object = None
+    """The format's own record, so that its writer can put back what the graph does not hold."""
+
+    @classmethod
+    def constant(cls, data: Array, name: str = "", quantization: Quantization | None = None) -> "Value":
+        return cls(TensorType(DType.of(data), data.shape, quantization), name, data)
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}, {self.type})"
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def stored(self) -> Array | None:
+        """What a file holds for this value, if it is a constant."""
+        return self.data if self.encoded is None else self.encoded
+
+    @property
+    def is_constant(self) -> bool:
+        return self.stored is not None
+
+    @property
+    def array(self) -> Array:
+        """The elements, for a caller that cannot do without them."""
+        if self.data is None:
+            reason = "is stored sparse or packed" if self.is_constant else "is known only at run time"
+            raise UnsupportedError(f"its operand '{self.name}' {reason}")
+        return self.data
+
+    def array_in(self, arrays: Mapping["Value", Array]) -> Array:
+        """The elements in a run that has computed `arrays`."""
+        computed = arrays.get(self)
+        return self.array if computed is None else computed
+
+
+class Operator(ABC):
+    """What a node computes. A subclass is a frozen dataclass of attributes, and its docstring is its definition.
+
+    Each method takes the node's inputs as positional `Value`s, with None for an omitted one.
+    """
+
+    is_defined: ClassVar[bool] = True
+    """False for the stand-in for an operator that edgewise does not know."""
+    reads_data: ClassVar[bool] = True
+    """False where the result follows from the inputs' types alone."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def infer(self, *inputs: Any, **_: Any) -> TensorType | Sequence[TensorType]:
+        """The type of the output, or of each output. Raises ModelError for inputs that make no sense."""
+
+    @abstractmethod
+    def reference(self, *out_then_inputs: Any, **_: Any) -> Array | Sequence[Array]:
+        """The result in plain NumPy: the specification, and the oracle for kernels.
+
+        The first argument is the output's type (a tuple of them if there are several), with its quantisation.
+        """
+
+    def macs(self, *out_then_inputs: Any, **_: Any) -> int:
+        """Multiply-accumulates against weights, the usual measure of a network's work."""
+        return 0
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a node stands in its file, so that a finding points at something that a viewer shows."""
+
+    index: int
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """As the file names and holds them, for rules that are written in a runtime's own terms."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: Operator
+    inputs: tuple[Value | None, ...]
+    outputs: tuple[Value, ...]
+    subgraphs: tuple["Graph", ...] = ()
+    origin: Origin | None = None
+    native: object = None
+
+    def __str__(self) -> str:
+        return f"operator {self.origin.index} ({self.origin.name})" if self.origin else self.op.name
+
+    @property
+    def kind(self) -> str:
+        """The operator's name in its own format."""
+        return self.origin.name if self.origin else self.op.name
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that are present."""
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+    def reading(self, substitutes: Mapping[Value, Value]) -> "Node":
+        """A copy with some inputs replaced."""
+        return replace(self, inputs=tuple(value and substitutes.get(value, value) for value in self.inputs))
+
+
+@dataclass(eq=False, slots=True)
+class Graph:
+    """Nodes in the order in which they run. A pass returns a new graph, which shares what it did not change."""
+
+    inputs: list[Value]
+    outputs: list[Value]
+    nodes: list[Node]
+    name: str = ""
+    declared: list[Value] = field(default_factory=list)
+    """The file's own table of tensors, in its order. It may list some that nothing uses."""
+    native: object = None
+
+    def __repr__(self) -> str:
+        return f"Graph({self.name!r}, {len(self.nodes)} nodes)"
+
+    def values(self) -> list[Value]:
+        """Every value once: the declared ones, then the others in order of first mention."""
+        return list(dict.fromkeys([*self.declared, *self.mentioned()]))
+
+    def mentioned(self) -> Iterator[Value]:
+        yield from self.inputs
+        for node in self.nodes:
+            yield from node.operands
+            yield from node.outputs
+        yield from self.outputs
+
+    def producers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    def readers(self) -> defaultdict[Value, list[Node]]:
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for value in node.operands:
+                readers[value].append(node)
+        return readers
+
+    def with_nodes(self, nodes: Sequence[Node]) -> "Graph":
+        """The same interface around other nodes, less the values that only the old ones used."""
+        edited = replace(self, nodes=list(nodes))
+        dropped = set(self.mentioned()) - set(edited.mentioned())
+        edited.declared = [value for value in self.declared if value not in dropped]
+        return edited
+
+    def substituted(self, substitutes: Mapping[Value, Value]) -> "Graph":
+        """A copy in which each key of `substitutes` is replaced, wherever it is mentioned."""
+
+        def swap(values: Sequence[Value]) -> list[Value]:
+            return [substitutes.get(value, value) for value in values]
+
+        nodes = [replace(node.reading(substitutes), outputs=tuple(swap(node.outputs))) for node in self.nodes]
+        return Graph(swap(self.inputs), swap(self.outputs), nodes, self.name, swap(self.declared), self.native)

@@ -1,0 +1,140 @@
+"""What a tensor is: its element type, shape and quantisation."""
+
+import functools
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from edgewise.errors import ModelError, UnsupportedError
+from edgewise.units import ceil_div, format_shape
+
+Array = npt.NDArray[Any]
+Shape = tuple[int, ...]
+
+
+class DType(StrEnum):
+    """An element type, named as NumPy names it where NumPy has it."""
+
+    BOOL = auto()
+    INT2 = auto()
+    INT4 = auto()
+    INT8 = auto()
+    INT16 = auto()
+    INT32 = auto()
+    INT64 = auto()
+    UINT4 = auto()
+    UINT8 = auto()
+    UINT16 = auto()
+    UINT32 = auto()
+    UINT64 = auto()
+    FLOAT8_E4M3FN = auto()
+    FLOAT8_E5M2 = auto()
+    BFLOAT16 = auto()
+    FLOAT16 = auto()
+    FLOAT32 = auto()
+    FLOAT64 = auto()
+    COMPLEX64 = auto()
+    COMPLEX128 = auto()
+    STRING = auto()
+    RESOURCE = auto()
+    VARIANT = auto()
+
+    @classmethod
+    def of(cls, array: Array) -> "DType":
+        return cls(array.dtype.name)
+
+    @functools.cached_property
+    def bits(self) -> int:
+        """An element's width; a string, resource or variant counts as its 32-bit handle."""
+        width = re.search(r"\d+", self.value)
+        return int(width[0]) if width else 8 if self is DType.BOOL else 32
+
+    @functools.cached_property
+    def has_numpy(self) -> bool:
+        return self is DType.BOOL or bool(re.fullmatch(r"(u?int|float|complex)(8|16|32|64|128)", self.value))
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if not self.has_numpy:
+            raise UnsupportedError(f"edgewise cannot compute with {self} tensors")
+        return np.dtype(self.value)
+
+    @functools.cached_property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @functools.cached_property
+    def is_integer(self) -> bool:
+        return "int" in self.value
+
+    @functools.cached_property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest value of an integer type."""
+        low = 0 if self.value.startswith("u") else -(1 << self.bits - 1)
+        return low, low + (1 << self.bits) - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Quantization:
+    """real = scale * (stored - zero point), for the whole tensor or for each index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+    @classmethod
+    def of(cls, scale: npt.ArrayLike, zero_point: npt.ArrayLike = 0, axis: int = 0) -> "Quantization":
+        """Scales are rounded to float32, as every file stores them."""
+        scales = np.asarray(scale, np.float32).ravel()
+        return cls(tuple(scales.tolist()), tuple(np.broadcast_to(zero_point, scales.shape).tolist()), axis)
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """`shape` is always concrete. The file leaves the axes in `free_axes` open, and `shape` has the sizes in use."""
+
+    dtype: DType
+    shape: Shape
+    quantization: Quantization | None = None
+    free_axes: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {format_shape(self.shape)}"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return ceil_div(self.size * self.dtype.bits, 8)
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.quantization is not None and self.dtype.is_integer
+
+    @property
+    def scale(self) -> float:
+        return self._per_tensor().scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        return self._per_tensor().zero_points[0]
+
+    def reshaped(self, shape: Iterable[int]) -> "TensorType":
+        return TensorType(self.dtype, tuple(map(int, shape)), self.quantization)
+
+    def _per_tensor(self) -> Quantization:
+        if self.quantization is None or self.quantization.per_channel:
+            raise ModelError(f"its {self} tensor needs exactly one scale and zero point")
+        return self.quantization

@@ -1,0 +1,70 @@
+"""What must hold of any graph, whatever its operators."""
+
+import math
+
+from edgewise.errors import ModelError
+from edgewise.graph.core import Graph, Value
+from edgewise.graph.types import TensorType
+
+# Far above any model for a small device, and low enough to refuse a damaged one before allocating for it.
+MAX_RANK = 8
+MAX_TENSOR_BYTES = 2**31 - 1
+MAX_MEMORY = 2**32
+
+
+def validate(graph: Graph) -> None:
+    """Every type is sane, and every value has one definition, which comes before its uses."""
+    for value in graph.values():
+        check_type(value.type, value.name)
+        if value.data is not None and (value.data.shape, value.data.dtype) != (value.shape, value.dtype.numpy):
+            raise ModelError(f"tensor '{value.name}' is {value.type}, but its data is not")
+    defined, written = set(graph.inputs), graph.producers()
+
+    def require(value: Value, reader: object) -> None:
+        if not (value in defined or value.is_constant or value.is_state or value.type.size == 0):
+            raise ModelError(f"{reader} reads tensor '{value.name}' before anything writes it")
+
+    for node in graph.nodes:
+        for value in node.operands:
+            if node.op.is_defined or value in written:  # a vendor's operator may list its scratch among its inputs
+                require(value, node)
+        for value in node.outputs:
+            if value in defined or value.is_constant:
+                raise ModelError(f"{node} writes tensor '{value.name}', which already has a value")
+            defined.add(value)
+    for value in graph.outputs:
+        require(value, "the graph's output")
+
+
+def check_type(tensor: TensorType, name: str) -> None:
+    if fault := _shape_fault(tensor) or _quantization_fault(tensor):
+        raise ModelError(f"tensor '{name}' {fault}")
+
+
+def _shape_fault(tensor: TensorType) -> str | None:
+    if len(tensor.shape) > MAX_RANK:
+        return f"has {len(tensor.shape)} axes, over the limit of {MAX_RANK}"
+    if min(tensor.shape, default=0) < 0:
+        return f"has a negative size ({tensor})"
+    # An empty axis must not hide enormous ones.
+    if tensor.reshaped(size or 1 for size in tensor.shape).nbytes > MAX_TENSOR_BYTES:
+        return f"is {tensor}, over the limit of 2 GiB"
+    return None
+
+
+def _quantization_fault(tensor: TensorType) -> str | None:
+    if (quantization := tensor.quantization) is None:
+        return None
+    scales, zero_points = quantization.scales, quantization.zero_points
+    if not scales or len(scales) != len(zero_points):
+        return f"has {len(scales)} scales and {len(zero_points)} zero points"
+    # A channel's scale can be negative: some converters fold a batch norm's sign into it.
+    if not math.isfinite(sum(scales)) or (scales[0] < 0 and not quantization.per_channel):
+        return "has a scale that is negative or not finite"
+    if quantization.per_channel and dict(enumerate(tensor.shape)).get(quantization.axis) != len(scales):
+        return f"is {tensor}, but has {len(scales)} scales along axis {quantization.axis}"
+    if tensor.dtype.is_integer:
+        low, high = tensor.dtype.limits
+        if min(zero_points) < low or max(zero_points) > high:
+            return f"has a zero point outside the range of {tensor.dtype}"
+    return None

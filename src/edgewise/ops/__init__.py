@@ -1,0 +1,77 @@
+"""One definition for each operator: attributes, type rule, NumPy reference and cost. And the builder."""
+
+from edgewise.ops.activations import HardSwish, LeakyRelu, Logistic, Pointwise, Relu, Relu6, Softmax, Tanh
+from edgewise.ops.arithmetic import Add, Additive, Arithmetic, Mul, Sub
+from edgewise.ops.builder import Builder
+from edgewise.ops.common import Activation
+from edgewise.ops.conversion import Dequantize, Quantize
+from edgewise.ops.linear import Conv, Convolution, Dense, DepthwiseConv, Linear
+from edgewise.ops.movement import (
+    Concat,
+    ExpandDims,
+    Pad,
+    Reshape,
+    Reshaping,
+    ShapeOf,
+    Slice,
+    Squeeze,
+    Stack,
+    StridedSlice,
+    Transpose,
+    View,
+)
+from edgewise.ops.pooling import AveragePool, MaxPool, Mean, Pool
+from edgewise.ops.semantics import confirm_types, evaluate, fold, infer, infer_types, interpret, macs
+from edgewise.ops.unknown import Unknown
+from edgewise.ops.window import Sweep, Window
+
+__all__ = [
+    "Activation",
+    "Add",
+    "Additive",
+    "Arithmetic",
+    "AveragePool",
+    "Builder",
+    "Concat",
+    "Conv",
+    "Convolution",
+    "Dense",
+    "DepthwiseConv",
+    "Dequantize",
+    "ExpandDims",
+    "HardSwish",
+    "LeakyRelu",
+    "Linear",
+    "Logistic",
+    "MaxPool",
+    "Mean",
+    "Mul",
+    "Pad",
+    "Pointwise",
+    "Pool",
+    "Quantize",
+    "Relu",
+    "Relu6",
+    "Reshape",
+    "Reshaping",
+    "ShapeOf",
+    "Slice",
+    "Softmax",
+    "Squeeze",
+    "Stack",
+    "StridedSlice",
+    "Sub",
+    "Sweep",
+    "Tanh",
+    "Transpose",
+    "Unknown",
+    "View",
+    "Window",
+    "confirm_types",
+    "evaluate",
+    "fold",
+    "infer",
+    "infer_types",
+    "interpret",
+    "macs",
+]

@@ -1,0 +1,215 @@
+"""Operators that move elements without changing them."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from edgewise.errors import ModelError, UnsupportedError
+from edgewise.graph import Array, DType, Operator, TensorType, Value
+from edgewise.ops.common import integers, require, require_same_dtype, resolve_axis
+
+
+class Reshaping(Operator):
+    """The same bytes under another shape."""
+
+    def reference(self, out: TensorType, x: Value, *_: Value | None) -> Array:
+        return x.array.reshape(out.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reshape(Reshaping):
+    """x in the shape that the second input gives, or else the attribute. One size may be -1."""
+
+    shape: tuple[int, ...] | None = None
+
+    def infer(self, x: Value, shape: Value | None = None) -> TensorType:
+        if shape is not None and (shape.rank == 1 or self.shape is None):
+            sizes = integers(shape)
+        elif self.shape is not None:
+            sizes = list(self.shape)
+        else:
+            raise UnsupportedError("it names no shape")
+        if sizes == [0] and x.type.size == 1:  # how old converters spell a scalar
+            sizes = []
+        if sizes.count(-1) == 1 and (others := -math.prod(sizes)) > 0:
+            sizes[sizes.index(-1)] = x.type.size // others
+        require(min(sizes, default=0) >= 0 and math.prod(sizes) == x.type.size, f"it reshapes {x.type} to {sizes}")
+        return x.type.reshaped(sizes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Squeeze(Reshaping):
+    """x without the given axes of size 1, or without all of them."""
+
+    axes: tuple[int, ...] | None = None
+
+    def infer(self, x: Value) -> TensorType:
+        units = {axis for axis, size in enumerate(x.shape) if size == 1}
+        dropped = {resolve_axis(axis, x.rank) for axis in self.axes} if self.axes else units
+        require(dropped <= units, f"it cannot drop axes {self.axes} of {x.type}")
+        return x.type.reshaped(size for axis, size in enumerate(x.shape) if axis not in dropped)
+
+
+@dataclass(frozen=True)
+class ExpandDims(Reshaping):
+    """x with a new axis of size 1."""
+
+    def infer(self, x: Value, axis: Value) -> TensorType:
+        require(axis.type.size == 1, "it needs exactly one axis")
+        at = resolve_axis(integers(axis)[0], x.rank + 1)
+        return x.type.reshaped((*x.shape[:at], 1, *x.shape[at:]))
+
+
+class View(Operator):
+    """A strided view of the first input, so that one copying kernel serves every such operator."""
+
+    @abstractmethod
+    def view(self, array: Array, *operands: Value) -> Array:
+        """The result as a NumPy view of `array`, without reading it."""
+
+    def infer(self, x: Value, *operands: Value) -> TensorType:
+        return x.type.reshaped(self.view(np.broadcast_to(np.uint8(0), x.shape), *operands).shape)
+
+    def reference(self, out: TensorType, x: Value, *operands: Value) -> Array:
+        return self.view(x.array, *operands).copy()
+
+
+def _per_axis(array: Array, operands: tuple[Value, ...], count: int) -> list[list[int]]:
+    require(len(operands) == count, f"it has {len(operands) + 1} inputs, not {count + 1}")
+    lists = [integers(operand) for operand in operands]
+    require(all(len(each) == array.ndim for each in lists), f"it needs a number for each of {array.ndim} axes")
+    return lists
+
+
+@dataclass(frozen=True)
+class Transpose(View):
+    """x with its axes in the order that the second input gives."""
+
+    def view(self, array: Array, *operands: Value) -> Array:
+        order = [resolve_axis(axis, array.ndim) for axis in _per_axis(array, operands, 1)[0]]
+        require(len(set(order)) == array.ndim, f"{order} is not an order of axes")
+        return array.transpose(order)
+
+
+@dataclass(frozen=True)
+class Slice(View):
+    """The block of x at `begin` of `size`, the second and third inputs. A size of -1 takes the rest."""
+
+    def view(self, array: Array, *operands: Value) -> Array:
+        index: list[Any] = []
+        for begin, size, whole in zip(*_per_axis(array, operands, 2), array.shape, strict=True):
+            end = whole if size == -1 else begin + size
+            require(0 <= begin <= end <= whole, f"it takes {begin}:{end} from an axis of {whole}")
+            index.append(slice(begin, end))
+        return np.asarray(array[(*index, ...)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class StridedSlice(View):
+    """x[begin:end:stride], from three more inputs. Bit i of a mask applies to their element i."""
+
+    begin_mask: int = 0
+    end_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
+    end_is_offset: bool = False
+
+    def view(self, array: Array, *operands: Value) -> Array:
+        lists = [integers(operand) for operand in operands]
+        require(len(lists) == 3 and len(set(map(len, lists))) == 1, "it needs as many ends and strides as begins")
+        index = [self._index(1 << i, *bounds) for i, bounds in enumerate(zip(*lists, strict=True))]
+        try:
+            return np.asarray(array[tuple(index if ... in index else [*index, ...])])
+        except (IndexError, ValueError) as error:
+            raise ModelError(f"it cannot slice its input ({error})") from None
+
+    def _index(self, bit: int, begin: int, end: int, stride: int) -> Any:
+        if self.ellipsis_mask & bit:
+            return ...
+        if self.new_axis_mask & bit:
+            return None
+        if self.shrink_axis_mask & bit:
+            return 0 if self.begin_mask & bit else begin
+        end += begin * self.end_is_offset
+        return slice(None if self.begin_mask & bit else begin, None if self.end_mask & bit else end, stride)
+
+
+@dataclass(frozen=True)
+class Pad(Operator):
+    """x within a border of real zeros, or of the third input. `amounts` is [before, after] for each axis."""
+
+    def amounts(self, x: Value, amounts: Value) -> list[tuple[int, int]]:
+        flat = integers(amounts)
+        require(len(flat) == 2 * x.rank > 0 and min(flat) >= 0, f"it cannot pad {x.type} by {flat}")
+        return list(zip(flat[::2], flat[1::2], strict=True))
+
+    def border(self, out: TensorType, fill: Value | None) -> Array:
+        zero = out.zero_point if out.is_quantized else 0
+        return np.array(zero, out.dtype.numpy) if fill is None else fill.array.reshape(())
+
+    def infer(self, x: Value, amounts: Value, fill: Value | None = None) -> TensorType:
+        if fill is not None:
+            require(fill.type.size == 1 and fill.dtype is x.dtype, f"it cannot pad {x.type} with {fill.type}")
+        return x.type.reshaped(size + sum(pair) for size, pair in zip(x.shape, self.amounts(x, amounts), strict=True))
+
+    def reference(self, out: TensorType, x: Value, amounts: Value, fill: Value | None = None) -> Array:
+        return np.pad(x.array, self.amounts(x, amounts), constant_values=self.border(out, fill))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(Operator):
+    """The inputs joined along `axis`. Quantised ones must share the output's scale."""
+
+    axis: int = -1
+
+    def infer(self, first: Value, *others: Value) -> TensorType:
+        require_same_dtype(first, *others)
+        axis = resolve_axis(self.axis, first.rank)
+        before, after = first.shape[:axis], first.shape[axis + 1 :]
+        for other in others:
+            joins = (other.rank, other.shape[:axis], other.shape[axis + 1 :]) == (first.rank, before, after)
+            require(joins, f"it cannot join {first.type} and {other.type} along axis {axis}")
+        return first.type.reshaped((*before, sum(part.shape[axis] for part in (first, *others)), *after))
+
+    def require_one_scale(self, out: TensorType, *parts: Value) -> None:
+        if out.is_quantized and any(part.type.quantization != out.quantization for part in parts):
+            raise UnsupportedError("it joins tensors of different scales")
+
+    def reference(self, out: TensorType, *parts: Value) -> Array:
+        self.require_one_scale(out, *parts)
+        return np.concatenate([part.array for part in parts], self.axis)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack(Operator):
+    """Inputs of one shape, joined along a new axis."""
+
+    axis: int = 0
+
+    def infer(self, first: Value, *others: Value) -> TensorType:
+        require_same_dtype(first, *others)
+        require(all(other.shape == first.shape for other in others), "its inputs differ in shape")
+        axis = resolve_axis(self.axis, first.rank + 1)
+        return first.type.reshaped((*first.shape[:axis], 1 + len(others), *first.shape[axis:]))
+
+    def reference(self, out: TensorType, *parts: Value) -> Array:
+        return np.stack([part.array for part in parts], self.axis)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeOf(Operator):
+    """The sizes of x's axes."""
+
+    dtype: DType = DType.INT32
+    reads_data: ClassVar[bool] = False
+
+    def infer(self, x: Value) -> TensorType:
+        require(self.dtype in (DType.INT32, DType.INT64), f"it cannot give a shape as {self.dtype}")
+        return TensorType(self.dtype, (x.rank,))
+
+    def reference(self, out: TensorType, x: Value) -> Array:
+        return np.array(x.shape, self.dtype.numpy)

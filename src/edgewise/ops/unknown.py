@@ -1,0 +1,21 @@
+"""The stand-in for an operator that edgewise has no definition of."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NoReturn
+
+from edgewise.errors import UnsupportedError
+from edgewise.graph import Operator
+
+
+@dataclass(frozen=True)
+class Unknown(Operator):
+    """Kept, counted and written back as it was, with the output types that its file declares."""
+
+    reason: str = "edgewise has no definition of it"
+    is_defined: ClassVar[bool] = False
+
+    def infer(self, *_: object) -> NoReturn:
+        raise UnsupportedError(self.reason)
+
+    def reference(self, *_: object) -> NoReturn:
+        raise UnsupportedError(self.reason)

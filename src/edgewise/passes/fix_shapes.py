@@ -1,0 +1,40 @@
+"""Give inputs other sizes along their free axes, and carry the change through the graph."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from edgewise import ops
+from edgewise.errors import InputError
+from edgewise.graph import Graph, Shape, TensorType, Value, check_type
+from edgewise.units import format_shape
+
+
+def fix_shapes(graph: Graph, shapes: Mapping[Value, Shape]) -> Graph:
+    resized = {}
+    for value, shape in shapes.items():
+        if not admits(value.type, shape):
+            remedy = "change only the axes marked ?" if value.type.free_axes else "export it again at that size"
+            raise InputError(
+                f"input '{value.name}' is {describe_shape(value.type)}, so it cannot be {format_shape(shape)}; {remedy}"
+            )
+        if shape != value.shape:
+            resized[value] = replace(value, type=replace(value.type, shape=shape))
+            check_type(resized[value].type, value.name)
+    if not resized:
+        return graph
+    graph = graph.substituted(resized)
+    inferred = ops.infer_types(graph, resized=True)
+    return graph.substituted({value: replace(value, type=tensor) for value, tensor in inferred.items()})
+
+
+def admits(tensor: TensorType, shape: Shape) -> bool:
+    if len(shape) != len(tensor.shape):
+        return False
+    return all(size == tensor.shape[axis] or (axis in tensor.free_axes and size > 0) for axis, size in enumerate(shape))
+
+
+def describe_shape(tensor: TensorType) -> str:
+    """Such as `?x96x96x3`."""
+    return (
+        "x".join("?" if axis in tensor.free_axes else str(size) for axis, size in enumerate(tensor.shape)) or "scalar"
+    )
