@@ -1,0 +1,7 @@
+"""Running a graph on this processor: kernels, one arena, and one native call a run."""
+
+from edgewise.engine.engine import Engine, NodeTime, profile
+from edgewise.engine.feed import Feed, arrange
+from edgewise.engine.tracing import Tracer
+
+__all__ = ["Engine", "Feed", "NodeTime", "Tracer", "arrange", "profile"]

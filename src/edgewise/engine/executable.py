@@ -1,0 +1,135 @@
+"""A graph bound to machine code and to memory."""
+
+import itertools
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewise import jit, ops
+from edgewise.engine.layout import Layout
+from edgewise.engine.lowering import Argument, Launch, Place, Setting, lower
+from edgewise.errors import ModelError, located
+from edgewise.graph import MAX_MEMORY, Array, Graph, Node, Value
+from edgewise.units import align
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Neighbouring nodes that run in one native call; or, with no program, one node that runs in NumPy."""
+
+    nodes: list[Node]
+    program: jit.Program | None = None
+    launches: Sequence[int] = ()
+    """How many of the program's calls each node has."""
+
+
+class Executable:
+    """Not for concurrent use: there is one arena."""
+
+    def __init__(self, graph: Graph, layout: Layout, setting: Setting, *, stepwise: bool = False) -> None:
+        """`stepwise` gives each node a stage of its own, so that a caller can look between them."""
+        self.graph, self.threads = graph, setting.threads
+        lowered = {node: _launches(node, layout, setting) for node in graph.nodes}
+        launches = [launch for each in lowered.values() for launch in each or ()]
+        self.library = jit.Library(launch.kernel for launch in launches)
+        self.arena = jit.allocate(layout.size)
+        self.arrays = {value: self._view(value, offset) for value, offset in layout.offsets.items()}
+        self._constants = _Constants([self._constant(a) for launch in launches for a in launch.arguments])
+        self.stages: list[Stage] = []
+        for (is_native, _), run in itertools.groupby(
+            graph.nodes, lambda node: (lowered[node] is not None, node if stepwise or lowered[node] is None else None)
+        ):
+            nodes = list(run)
+            self.stages.append(self._link(nodes, [lowered[n] or [] for n in nodes]) if is_native else Stage(nodes))
+        self._scratch_bytes = max((launch.kernel.scratch_bytes for launch in launches), default=0)
+        if self._scratch_bytes * self.threads > MAX_MEMORY:
+            raise ModelError(f"running it takes over {MAX_MEMORY:,} B of scratch memory, which is the limit")
+        self._start_pool()
+
+    def run(self) -> None:
+        """From the inputs in `arrays` to the outputs there."""
+        for stage in self.stages:
+            self.run_stage(stage)
+
+    def run_stage(self, stage: Stage) -> None:
+        if stage.program is None:
+            (node,) = stage.nodes
+            with located(node):
+                for value, result in zip(node.outputs, ops.evaluate(node, self.arrays), strict=True):
+                    self.arrays[value][...] = result
+        else:
+            if self._process != os.getpid():
+                self._start_pool()
+            self._pool.run(stage.program)
+
+    def run_timed(self) -> Iterator[tuple[Node, float, bool]]:
+        """Run, and give each node with its seconds and whether it ran as machine code."""
+        for stage in self.stages:
+            if stage.program is None:
+                start = time.perf_counter()
+                self.run_stage(stage)
+                yield stage.nodes[0], time.perf_counter() - start, False
+            else:
+                stage.program.set_timed(True)
+                self.run_stage(stage)
+                stage.program.set_timed(False)
+                seconds = iter(stage.program.seconds())
+                for node, count in zip(stage.nodes, stage.launches, strict=True):
+                    yield node, sum(itertools.islice(seconds, count)), True
+
+    def read(self, value: Value) -> Array:
+        return value.array_in(self.arrays).copy()
+
+    def _start_pool(self) -> None:
+        """Again in a forked child, which inherits none of the threads."""
+        for stage in self.stages:
+            if stage.program:
+                stage.program.rewind()
+        self._pool = jit.Pool(self.threads, self._scratch_bytes, keeps=(self.stages, self.arena, self._constants))
+        self._process = os.getpid()
+
+    def _view(self, value: Value, offset: int) -> Array:
+        return self.arena[offset : offset + value.type.nbytes].view(value.dtype.numpy).reshape(value.shape)
+
+    def _constant(self, argument: Argument) -> Array | None:
+        source = argument.value if isinstance(argument, Place) else argument
+        if isinstance(source, Value):
+            return None if source in self.arrays else source.array
+        return source if isinstance(source, np.ndarray) else None
+
+    def _word(self, argument: Argument) -> int:
+        if isinstance(argument, Place):
+            return self._word(argument.value) + argument.offset
+        if (constant := self._constant(argument)) is not None:
+            return self._constants.address(constant)
+        return self.arrays[argument].ctypes.data if isinstance(argument, Value) else int(argument)
+
+    def _link(self, nodes: list[Node], launches: list[list[Launch]]) -> Stage:
+        calls = [jit.Call(each.kernel, [*map(self._word, each.arguments)]) for each in itertools.chain(*launches)]
+        return Stage(nodes, jit.Program(calls, self.library, self.threads), [*map(len, launches)])
+
+
+class _Constants:
+    """Every constant in one aligned block, in the order of use, which suits prefetching and huge pages."""
+
+    def __init__(self, arrays: Sequence[Array | None]) -> None:
+        distinct = {id(array): array for array in arrays if array is not None}
+        ends = list(itertools.accumulate((align(a.nbytes, jit.ALIGNMENT) for a in distinct.values()), initial=0))
+        self._block = jit.allocate(ends[-1])
+        self._offsets = dict(zip(distinct, ends, strict=False))
+        for start, array in zip(ends, distinct.values(), strict=False):
+            self._block[start : start + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+
+    def address(self, array: Array) -> int:
+        return self._block.ctypes.data + self._offsets[id(array)]
+
+
+def _launches(node: Node, layout: Layout, setting: Setting) -> list[Launch] | None:
+    with located(node):
+        launches = lower(node, setting)
+    if isinstance(node.op, ops.Reshaping) and layout.offsets.get(node.operands[0]) == layout.offsets[node.output]:
+        return []
+    return launches

@@ -1,0 +1,58 @@
+"""Matching a caller's arrays to a graph's inputs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from edgewise import passes
+from edgewise.errors import InputError
+from edgewise.graph import Array, Value
+from edgewise.units import format_shape, plural
+
+Feed = Sequence[Array] | Mapping[str, Array]
+"""In the file's order, or by name."""
+
+
+def arrange(inputs: Sequence[Value], feed: Feed, aliases: Mapping[str, int]) -> list[Array]:
+    """An array for each input, of its very type, and of its shape but for any free axes."""
+    if isinstance(feed, np.ndarray):
+        raise InputError("the inputs are one bare array; pass a list of arrays, as in run([x])")
+    arrays = _by_name(inputs, feed, aliases) if isinstance(feed, Mapping) else list(feed)
+    if len(arrays) != len(inputs):
+        raise InputError(f"the model takes {plural(len(inputs), 'input')}, not {len(arrays)}; give {_names(inputs)}")
+    return [_suit(value, np.asarray(array)) for value, array in zip(inputs, arrays, strict=True)]
+
+
+def _by_name(inputs: Sequence[Value], feed: Mapping[str, Array], aliases: Mapping[str, int]) -> list[Array]:
+    positions = {f"arr_{i}": i for i in range(len(inputs))} | dict(aliases)
+    positions |= {value.name: i for i, value in enumerate(inputs)}
+    for name in feed:
+        if name not in positions:
+            raise InputError(f"the model has no input '{name}'; give {_names(inputs)}")
+    arrays = {positions[name]: array for name, array in feed.items()}
+    if not len(arrays) == len(feed) == len(inputs):
+        raise InputError(f"each input is needed exactly once; give {_names(inputs)}")
+    return [arrays[i] for i in range(len(inputs))]
+
+
+def _suit(value: Value, array: Array) -> Array:
+    if array.dtype != value.dtype.numpy:
+        # Between floats, or byte orders, the meaning is plain. Between integers or from floats, it is not.
+        if not (array.dtype.name == value.dtype or array.dtype.kind == value.dtype.numpy.kind == "f"):
+            raise InputError(f"input '{value.name}' is {value.dtype}, but the array is {array.dtype}; {_how(value)}")
+        array = array.astype(value.dtype.numpy)
+    if array.shape != value.shape and not passes.admits(value.type, array.shape):
+        wanted, given = passes.describe_shape(value.type), format_shape(array.shape)
+        raise InputError(f"input '{value.name}' is {wanted}, but the array is {given}; reshape or resize it")
+    return array
+
+
+def _how(value: Value) -> str:
+    tensor = value.type
+    if tensor.is_quantized and tensor.quantization and not tensor.quantization.per_channel:
+        return f"store round(real / {tensor.scale:.7g}) {tensor.zero_point:+} as {value.dtype}"
+    return f"convert it with astype('{value.dtype}')"
+
+
+def _names(inputs: Sequence[Value]) -> str:
+    return " and ".join(f"'{value.name}' ({value.type})" for value in inputs) or "none"

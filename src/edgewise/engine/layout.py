@@ -1,0 +1,59 @@
+"""Where each computed value lies in the engine's arena."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from edgewise import memory, ops
+from edgewise.errors import ModelError
+from edgewise.graph import MAX_MEMORY, Graph, Value
+from edgewise.units import align
+
+LINE = 64
+_EFFORT = 20_000  # a workstation can spare the last few per cent
+
+
+class Layout(NamedTuple):
+    offsets: Mapping[Value, int]
+    size: int
+
+
+def compact(graph: Graph) -> Layout:
+    """Dead values give up their room, and a reshape is its input under another name."""
+    lifetimes = memory.Lifetimes.of(graph).values
+    owners = {value: value for value in _computed(graph)}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Reshaping) and node.operands[0] in owners and not node.operands[0].is_state:
+            owners[node.output] = owners[node.operands[0]]
+    buffers: dict[Value, memory.Buffer] = {}
+    for value, owner in owners.items():
+        first, last = (-1, len(graph.nodes) + 1) if value.is_state else lifetimes[value]
+        if known := buffers.get(owner):
+            first, last = min(first, known.first), max(last, known.last)
+        buffers[owner] = memory.Buffer(align(owner.type.nbytes, LINE), first, last)
+    placed = dict(zip(buffers, memory.place_tightly(list(buffers.values()), _EFFORT), strict=True))
+    return _layout({value: placed[owner] for value, owner in owners.items()})
+
+
+def following(graph: Graph, plan: Mapping[Value, int]) -> Layout:
+    """At a file's stored offsets, right or wrong. Each value that it leaves out gets room of its own, after them."""
+    offsets = {value: plan[value] for value in _computed(graph) if value in plan}
+    if min(offsets.values(), default=0) < 0:
+        raise ModelError("its memory plan has a negative offset")
+    end = _layout(offsets).size
+    for value in _computed(graph):
+        if value not in offsets:
+            offsets[value] = align(end, LINE)
+            end = offsets[value] + value.type.nbytes
+    return _layout(offsets)
+
+
+def _computed(graph: Graph) -> list[Value]:
+    inputs = set(graph.inputs)
+    return [v for v in dict.fromkeys(graph.mentioned()) if v in inputs or v.is_state or not v.is_constant]
+
+
+def _layout(offsets: Mapping[Value, int]) -> Layout:
+    size = max((offset + value.type.nbytes for value, offset in offsets.items()), default=0)
+    if size > MAX_MEMORY:
+        raise ModelError(f"running it takes {size:,} B, over the limit of {MAX_MEMORY:,} B")
+    return Layout(offsets, size)

@@ -1,0 +1,75 @@
+"""Arithmetic, activations and changes of number format."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from edgewise import kernels, ops
+from edgewise.engine.lowering.launch import Argument, Launch, Setting, lowers
+from edgewise.graph import DType, Node, Operator, Value
+from edgewise.kernels import formulas
+
+_BYTES = (DType.INT8, DType.UINT8)
+_FLOAT_FORMULAS: dict[type[Operator], Callable[[Any], formulas.Formula]] = {
+    ops.HardSwish: lambda op: formulas.Real("hard_swish"),
+    ops.LeakyRelu: lambda op: formulas.Leaky(op.alpha),
+    ops.Logistic: lambda op: formulas.Real("logistic"),
+    ops.Relu: lambda op: formulas.Real("identity", 0),
+    ops.Relu6: lambda op: formulas.Real("identity", 0, 6),
+    ops.Tanh: lambda op: formulas.Real("tanh"),
+}
+
+
+def _walk(node: Node) -> kernels.Walk:
+    shape = node.output.shape
+    return kernels.Walk.over(shape, *(kernels.strides_of(v.shape, shape) for v in (node.output, *node.operands)))
+
+
+def _apply(formula: formulas.Formula, node: Node, setting: Setting, *arguments: Argument) -> list[Launch]:
+    kernel = kernels.Elementwise(setting.machine, _walk(node), formula, setting.threads)
+    return [Launch(kernel, (node.output, *node.operands, *arguments))]
+
+
+@lowers(ops.Arithmetic)
+def arithmetic(op: ops.Additive | ops.Mul, node: Node, setting: Setting) -> list[Launch] | None:
+    (a, b), out = node.operands, node.output.type
+    function: Any = op.function.__name__
+    low, high = op.activation.bounds(out)
+    if out.dtype is DType.FLOAT32:
+        return _apply(formulas.Real(function, low, high), node, setting)
+    if not (out.dtype is DType.INT8 and out.is_quantized):
+        return None
+    is_sum = isinstance(op, ops.Additive)
+    multipliers = op.multipliers(out, a, b)
+    rescales = tuple(map(kernels.Rescale.suiting, multipliers))
+    lanes = setting.machine.lanes
+    records = np.concatenate([each.pack_uniform(m, lanes) for each, m in zip(rescales, multipliers, strict=True)])
+    formula = formulas.Int8Arithmetic(function, rescales, ops.Additive.HEADROOM * is_sum)
+    zero_points = a.type.zero_point, b.type.zero_point, out.zero_point
+    return _apply(formula, node, setting, records, *zero_points, int(low), int(high))
+
+
+@lowers(ops.Pointwise)
+def pointwise(op: ops.Pointwise, node: Node, setting: Setting) -> list[Launch] | None:
+    x, out = node.operands[0].type, node.output.type
+    if x.dtype in _BYTES and out.dtype in _BYTES:
+        return _tabulate(node, setting)
+    if x.dtype is out.dtype is DType.FLOAT32 and type(op) in _FLOAT_FORMULAS:
+        return _apply(_FLOAT_FORMULAS[type(op)](op), node, setting)
+    if isinstance(op, ops.Quantize) and x.dtype is DType.FLOAT32 and out.dtype in _BYTES and out.scale > 0:
+        return _apply(formulas.Quantizing(out.scale, out.zero_point, out.dtype.limits), node, setting)
+    if isinstance(op, ops.Dequantize) and x.dtype in _BYTES and x.quantization and not x.quantization.per_channel:
+        return _apply(formulas.Dequantizing(x.scale, x.zero_point, x.dtype is DType.UINT8), node, setting)
+    return None
+
+
+def _tabulate(node: Node, setting: Setting) -> list[Launch]:
+    """The reference's answer for each of the 256 inputs is the kernel."""
+    x, every_byte = node.operands[0], np.arange(256, dtype=np.uint8)
+    domain = Value(x.type.reshaped([256]), x.name, every_byte.view(x.dtype.numpy))
+    (table,) = ops.evaluate(Node(node.op, (domain,), (Value(node.output.type.reshaped([256])),)))
+    offsets = table.view(np.uint8) - every_byte
+    if np.all(offsets == offsets[0]):
+        return _apply(formulas.Offset(), node, setting, int(offsets[0]))
+    return [Launch(kernels.Lookup(setting.machine, _walk(node), setting.threads), (node.output, x, table))]

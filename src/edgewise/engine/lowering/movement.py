@@ -1,0 +1,76 @@
+"""Reshapes, views, pads and joins, all as strided copies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from edgewise import kernels, ops
+from edgewise.engine.lowering.launch import Argument, Launch, Place, Setting, lowers
+from edgewise.graph import Array, Node, Value
+from edgewise.jit import Type
+
+
+class _View:
+    """A value seen as a NumPy array that has no memory, so that NumPy's indexing works out offsets and strides."""
+
+    def __init__(self, value: Value, shape: Sequence[int] | None = None) -> None:
+        shape = value.shape if shape is None else shape
+        self.value, self.whole = value, as_strided(np.empty(1, np.uint8), shape, kernels.strides_of(shape))
+
+    def locate(self, part: Array) -> Place:
+        return Place(self.value, (part.ctypes.data - self.whole.ctypes.data) * self.value.dtype.numpy.itemsize)
+
+
+def _copy(setting: Setting, out: _View, part: Array, source: Argument, strides: Sequence[int]) -> Launch:
+    walk, element = kernels.Walk.over(part.shape, part.strides, strides), Type(out.value.dtype.bits)
+    return Launch(kernels.Copy(setting.machine, walk, element, setting.threads), (out.locate(part), source))
+
+
+def _is_copyable(node: Node) -> bool:
+    return node.output.dtype.has_numpy and node.output.dtype.bits <= 64
+
+
+@lowers(ops.Reshaping)
+def reshape(op: ops.Reshaping, node: Node, setting: Setting) -> list[Launch] | None:
+    out = _View(node.output)
+    return [_copy(setting, out, out.whole, node.operands[0], out.whole.strides)] if _is_copyable(node) else None
+
+
+@lowers(ops.View)
+def view(op: ops.View, node: Node, setting: Setting) -> list[Launch] | None:
+    x, out = _View(node.operands[0]), _View(node.output)
+    seen = op.view(x.whole, *node.operands[1:])
+    return [_copy(setting, out, out.whole, x.locate(seen), seen.strides)] if _is_copyable(node) else None
+
+
+@lowers(ops.Pad)
+def pad(op: ops.Pad, node: Node, setting: Setting) -> list[Launch] | None:
+    (x, amounts, *fill), out = node.operands, _View(node.output)
+    if not _is_copyable(node):
+        return None
+    border = fill[0] if fill else op.border(node.output.type, None)
+    inner, launches = out.whole, []
+    for axis, (before, _) in enumerate(op.amounts(x, amounts)):
+        above, inner, below = np.split(inner, [before, before + x.shape[axis]], axis)
+        launches += [_copy(setting, out, side, border, [0] * x.rank) for side in (above, below) if side.size]
+    return [*launches, _copy(setting, out, inner, x, kernels.strides_of(x.shape))]
+
+
+@lowers(ops.Concat)
+def concat(op: ops.Concat, node: Node, setting: Setting) -> list[Launch] | None:
+    op.require_one_scale(node.output.type, *node.operands)
+    return _join(node, setting, op.axis, [x.shape[op.axis] for x in node.operands])
+
+
+@lowers(ops.Stack)
+def stack(op: ops.Stack, node: Node, setting: Setting) -> list[Launch] | None:
+    return _join(node, setting, op.axis, [1] * len(node.operands))
+
+
+def _join(node: Node, setting: Setting, axis: int, sizes: list[int]) -> list[Launch] | None:
+    if not _is_copyable(node):
+        return None
+    out = _View(node.output)
+    parts = zip(np.split(out.whole, np.cumsum(sizes[:-1], dtype=int), axis), node.operands, strict=True)
+    return [_copy(setting, out, part, x, kernels.strides_of(part.shape)) for part, x in parts]

@@ -1,0 +1,51 @@
+"""Pools, means and softmax."""
+
+import math
+
+import numpy as np
+
+from edgewise import kernels, ops
+from edgewise.engine.lowering.launch import Launch, Setting, lowers
+from edgewise.graph import DType, Node
+from edgewise.kernels.pooling import MAX_TAPS, Method
+from edgewise.ops.common import is_int8
+
+
+@lowers(ops.Pool)
+def pool(op: ops.Pool, node: Node, setting: Setting) -> list[Launch] | None:
+    (x,), out = node.operands, node.output
+    if (window := op.window(x)).taps > MAX_TAPS:
+        return None
+    bounds = op.activation.bounds(out.type)
+    epilogue, limits = (None, map(int, bounds)) if is_int8(x) else (kernels.FloatEpilogue(*bounds), iter(()))
+    method: Method = "max" if isinstance(op, ops.MaxPool) else "average"
+    kernel = kernels.Pooling(setting.machine, x.shape[0], window, x.shape[3], method, epilogue, setting.threads)
+    return [Launch(kernel, (x, out, *limits))]
+
+
+@lowers(ops.Mean)
+def mean(op: ops.Mean, node: Node, setting: Setting) -> list[Launch] | None:
+    (x, axes), out = node.operands, node.output
+    reduced = op.resolve(x, axes)
+    first, stop = (reduced[0], reduced[-1] + 1) if reduced else (0, 0)
+    outer, count, inner = (math.prod(part) for part in (x.shape[:first], x.shape[first:stop], x.shape[stop:]))
+    if outer * inner != out.type.size or count > MAX_TAPS:  # an axis that is kept lies among the reduced ones
+        return None
+    machine, threads = setting.machine, setting.threads
+    window = ops.Window(ops.Sweep(1, 1), ops.Sweep(count, 1, count))
+    if not is_int8(x):
+        kernel = kernels.Pooling(machine, outer, window, inner, "average", kernels.FloatEpilogue(), threads)
+        return [Launch(kernel, (x, out))]
+    multiplier, limits = op.multiplier(out.type, x, count), (out.type.zero_point, *out.dtype.limits)
+    epilogue = kernels.Int8Epilogue.suiting(multiplier, *limits)
+    record = epilogue.pack(np.zeros((1, machine.lanes), int), np.array([-count * x.type.zero_point]), multiplier)
+    return [Launch(kernels.Pooling(machine, outer, window, inner, "sum", epilogue, threads), (x, out, record, *limits))]
+
+
+@lowers(ops.Softmax)
+def softmax(op: ops.Softmax, node: Node, setting: Setting) -> list[Launch] | None:
+    (x,), out = node.operands, node.output
+    rows = setting.machine, x.type.size // x.shape[-1], x.shape[-1], setting.threads
+    if not is_int8(x):
+        return [Launch(kernels.FloatSoftmax(*rows, op.beta), (x, out))]
+    return [Launch(kernels.Int8Softmax(*rows), (x, out, op.exponentials(x)))] if out.dtype is DType.INT8 else None

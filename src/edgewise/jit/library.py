@@ -1,0 +1,79 @@
+"""From routines to machine code in this process."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from edgewise.jit.cache import CodeCache
+from edgewise.jit.function import Function
+from edgewise.jit.machine import Machine, host
+from edgewise.jit.routine import Routine
+
+
+class Library:
+    """The code of some routines. Their addresses are good for as long as the library lives."""
+
+    def __init__(self, routines: Iterable[Routine]) -> None:
+        cache = CodeCache()
+        symbols = {routine: _symbol(routine) for routine in dict.fromkeys(routines)}
+        self.compiled = 0
+        """How many of the routines were not in the cache."""
+        self._linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target(host()))
+        for routine, symbol in symbols.items():
+            if (code := cache.get(symbol)) is None:
+                cache.put(symbol, code := _target(routine.machine).emit_object(_optimised(routine, symbol)))
+                self.compiled += 1
+            self._linker.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._linker.finalize_object()
+        self._addresses = {routine: self._linker.get_function_address(symbol) for routine, symbol in symbols.items()}
+        if self.compiled:
+            cache.trim()
+
+    def __getitem__(self, routine: Routine) -> int:
+        return int(self._addresses[routine])
+
+
+def assembly(routine: Routine) -> str:
+    """For reading what LLVM made of a kernel, on this processor or another."""
+    return str(_target(routine.machine).emit_assembly(_optimised(routine, type(routine).__name__)))
+
+
+def _optimised(routine: Routine, symbol: str) -> Any:
+    function = Function(symbol, routine.machine, routine.parameters)
+    routine.generate(function)
+    module, target = llvm.parse_assembly(function.module()), _target(routine.machine)
+    module.triple, module.data_layout = routine.machine.triple, str(target.target_data)
+    module.verify()
+    # Kernels come vectorised and unrolled, so the full pipeline would only cost time.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(speed_level=1)))
+    return module
+
+
+def _new_target(machine: Machine) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        cpu=machine.cpu, features=",".join(machine.features), opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+_target = functools.cache(_new_target)
+
+
+def _symbol(routine: Routine) -> str:
+    """Covers all that the code depends on: the description, the processor, the generators' source and LLVM."""
+    sources = _source_digest(Path(__file__).parent), _source_digest(Path(inspect.getfile(type(routine))).parent)
+    return "k" + hashlib.sha256(repr((routine, sources, llvm.llvm_version_info)).encode()).hexdigest()[:40]
+
+
+@functools.cache
+def _source_digest(package: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.glob("*.py")))).hexdigest()

@@ -1,0 +1,293 @@
+"""Convolution of any shape, and the dense layer, as a matrix product in register tiles.
+
+A task is a band of output rows and a range of panels, a panel being the few vectors of output channels that one
+tile holds. If the band's input needs padding, or widening from int8, it is first staged in scratch memory, so the
+tile never meets a border. There is no im2col: neighbouring taps are neighbours in memory, and form one run.
+
+Arguments: input, output, packed weights, channel records; then for int8, the input's zero point and the limits.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edgewise.jit import (
+    F32,
+    I16,
+    I32,
+    Expr,
+    Function,
+    Index,
+    Kernel,
+    Pointer,
+    Type,
+    Variable,
+    at_most,
+    dot_pairs,
+    multiply_add,
+)
+from edgewise.kernels.epilogue import Epilogue, Int8Epilogue, load_bias
+from edgewise.kernels.partition import blocks, share, task_count
+from edgewise.kernels.rescale import Array
+from edgewise.ops import Sweep, Window
+from edgewise.units import align, ceil_div
+
+BAND_BYTES = 96 * 1024
+"""A band's input and output should stay in the second-level cache while every panel passes over them."""
+RESIDENT_WEIGHT_BYTES = 20 * 1024
+"""Weights up to this size stay in the first-level cache, so the pixels can be finished one tile at a time."""
+MAX_TILE_PIXELS = 8
+"""Each needs an address register."""
+
+
+class Tile(NamedTuple):
+    pixels: int
+    vectors: int
+
+
+class _Band(NamedTuple):
+    source: Pointer
+    out: Pointer
+    pixels: Index
+
+
+@dataclass(frozen=True)
+class Convolution(Kernel):
+    images: int
+    window: Window
+    in_channels: int
+    out_channels: int
+    groups: int
+    epilogue: Epilogue
+    threads: int = 1
+
+    @functools.cached_property
+    def geometry(self) -> tuple[int, Sweep, Sweep]:
+        """Images, rows and columns, renamed so that there are many rows to cut into bands."""
+        images, rows, columns = self.images, self.window.rows, self.window.columns
+        if rows.is_pointwise and columns.is_pointwise:
+            pixels = images * rows.inputs * columns.inputs
+            return 1, Sweep(pixels, pixels), Sweep(1, 1)
+        return (images, columns, rows) if rows.is_pointwise and rows.inputs == 1 else (images, rows, columns)
+
+    @property
+    def is_int8(self) -> bool:
+        return isinstance(self.epilogue, Int8Epilogue)
+
+    @property
+    def is_staged(self) -> bool:
+        return self.is_int8 or self.window.rows.is_padded or self.window.columns.is_padded
+
+    @property
+    def source_type(self) -> Type:
+        return I16 if self.is_int8 else F32
+
+    @property
+    def depth(self) -> int:
+        """Input elements that one multiplication takes from each pixel."""
+        return 2 if self.is_int8 else 1
+
+    @functools.cached_property
+    def pitch(self) -> int:
+        """Elements from one row of the tiles' source to the next."""
+        columns = self.geometry[2]
+        return (columns.before + columns.inputs + columns.after) * self.in_channels
+
+    @functools.cached_property
+    def runs(self) -> tuple[int, int]:
+        """How many contiguous runs a window's row reads, and the elements in each."""
+        columns = self.geometry[2]
+        if self.groups == 1 and columns.dilation == 1:
+            return 1, columns.taps * self.in_channels
+        return columns.taps, self.in_channels // self.groups
+
+    @functools.cached_property
+    def steps(self) -> int:
+        """Multiplications that each sum takes."""
+        return self.geometry[1].taps * self.runs[0] * ceil_div(self.runs[1], self.depth)
+
+    @functools.cached_property
+    def group_vectors(self) -> int:
+        return ceil_div(self.out_channels // self.groups, self.machine.lanes)
+
+    @functools.cached_property
+    def tile(self) -> Tile:
+        """The tile that fits the registers and takes the fewest cycles, with the waste at both edges."""
+        _, rows, columns = self.geometry
+        pixels, spare = rows.outputs * columns.outputs, 2 if self.is_int8 else 1
+
+        def step_cycles(height: int, width: int) -> float:
+            # Two multiplications or two loads a cycle, and a multiplication's latency; loads are never quite free.
+            return max(height * width / 2, (height + width) / 2, 4.5) + (height + width) / 8 if width else 0
+
+        def cycles(tile: Tile) -> float:
+            whole, left_over = divmod(self.group_vectors, tile.vectors)
+            per_tile = whole * step_cycles(*tile) + step_cycles(tile.pixels, left_over)
+            return ceil_div(pixels, tile.pixels) * per_tile
+
+        tiles = [
+            Tile(height, width)
+            for height in range(1, min(pixels, MAX_TILE_PIXELS) + 1)
+            for width in range(1, min(self.group_vectors, 8) + 1)
+            if height * width + (width if height > 1 else 0) + spare <= self.machine.registers
+        ]
+        return min(tiles, key=cycles)
+
+    @functools.cached_property
+    def group_panels(self) -> int:
+        return ceil_div(self.group_vectors, self.tile.vectors)
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.steps * self.depth * self.out_channels * self.epilogue.element.size
+
+    @functools.cached_property
+    def row_step(self) -> int:
+        """Bands are cut at multiples of this, so that a band of single pixels holds whole tiles."""
+        return self.tile.pixels if self.geometry[2].outputs == 1 else 1
+
+    @functools.cached_property
+    def cuts(self) -> tuple[int, int]:
+        """The bands of each image, and the ranges of panels."""
+        images, rows, columns = self.geometry
+        pixels, panels = rows.outputs * columns.outputs, self.groups * self.group_panels
+        wanted = ceil_div(task_count(images * pixels * self.steps * panels * self.tile.vectors, self.threads), images)
+        input_bytes = rows.inputs * self.pitch * self.source_type.size
+        image_bytes = input_bytes + pixels * self.out_channels * self.epilogue.element.size
+        # Each band reads all the weights, and each range of panels all the input: repeat the smaller.
+        bands = ceil_div(image_bytes, max(BAND_BYTES, min(self.weight_bytes, 4 * BAND_BYTES)))
+        if input_bytes >= self.weight_bytes or panels < self.threads:
+            bands = align(bands, self.threads) if bands > wanted > 1 else max(bands, wanted)
+        bands = min(bands, ceil_div(rows.outputs, self.row_step))
+        ranges = min(ceil_div(wanted, bands), panels)
+        return bands, ranges
+
+    @property
+    def tasks(self) -> int:
+        return self.geometry[0] * self.cuts[0] * self.cuts[1]
+
+    @property
+    def scratch_bytes(self) -> int:
+        rows = self.geometry[1]
+        tallest = ceil_div(ceil_div(rows.outputs, self.row_step), self.cuts[0]) * self.row_step
+        # An odd run of int16 reads one element more, against a weight of zero.
+        return (rows.span(tallest) * self.pitch + 1) * self.source_type.size * self.is_staged
+
+    def channel_order(self) -> Array:
+        """The output channel in each lane of each packed vector. Spare lanes repeat the last of their group."""
+        per_group, lanes = self.out_channels // self.groups, self.machine.lanes
+        within = np.minimum(np.arange(self.group_panels * self.tile.vectors * lanes), per_group - 1)
+        return (np.arange(self.groups)[:, None] * per_group + within).reshape(-1, lanes)
+
+    def pack_weights(self, weights: Array) -> Array:
+        """From [out channels, height, width, channels of a group] to the order in which tiles read them."""
+        runs = weights.reshape(self.out_channels, -1, self.runs[1])
+        if self.runs[1] % self.depth:
+            runs = np.pad(runs, ((0, 0), (0, 0), (0, 1)))
+        steps = runs.reshape(self.out_channels, -1).view(np.int16 if self.is_int8 else np.float32)
+        panels = steps[self.channel_order().reshape(-1, self.tile.vectors * self.machine.lanes)]
+        return np.ascontiguousarray(panels.swapaxes(1, 2))
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        bands, ranges = self.cuts
+        band = self._band(f, arguments, task // ranges // bands, task // ranges % bands, scratch)
+        first, stop = share(task % ranges, ranges, self.groups * self.group_panels)
+        if self.weight_bytes <= RESIDENT_WEIGHT_BYTES:
+            for pixel in f.range(0, band.pixels, self.tile.pixels):
+                for panel, channels in self._panels(f, first, stop):
+                    self._tile(f, arguments, band, pixel, panel, channels)
+        else:
+            for panel, channels in self._panels(f, first, stop):
+                for pixel in f.range(0, band.pixels, self.tile.pixels):
+                    self._tile(f, arguments, band, pixel, panel, channels)
+
+    def _band(self, f: Function, arguments: Pointer, image: Expr, number: Expr, scratch: Pointer) -> _Band:
+        _, rows, columns = self.geometry
+        top, bottom = share(number, self.cuts[0], ceil_div(rows.outputs, self.row_step))
+        top, bottom = top * self.row_step, at_most(bottom * self.row_step, rows.outputs)
+        x, out = (Pointer.at(arguments[i], self.epilogue.element) for i in (0, 1))
+        x += image * (rows.inputs * columns.inputs * self.in_channels)
+        out += (image * rows.outputs + top) * (columns.outputs * self.out_channels)
+        if self.is_staged:
+            source, height = scratch.of(self.source_type), (bottom - top - 1) * rows.stride + rows.span(1)
+            self._stage(f, arguments, source, x, top * rows.stride - rows.before, height)
+        else:
+            source = x + top * rows.stride * self.pitch
+        return _Band(source, out, (bottom - top) * columns.outputs)
+
+    def _stage(self, f: Function, arguments: Pointer, staged: Pointer, x: Pointer, top: Index, height: Index) -> None:
+        """Copy input rows, with zeros for padding. Int8 loses its zero point, so that its padding is zero too."""
+        _, rows, columns = self.geometry
+        left, length = columns.before * self.in_channels, columns.inputs * self.in_channels
+        zero_point = arguments[4].to(I16) if self.is_int8 else 0
+        lanes = self.machine.lanes * self.depth
+        for row in f.count(height):
+            line, y = staged + row * self.pitch, f.index(top + row)
+            is_inside = (y >= 0) & (y < rows.inputs)
+            with f.when(is_inside):
+                line.clear(left)
+                for start, count in blocks(f, length, lanes):
+                    elements = (x + y * length + start).load(count).to(self.source_type)
+                    (line + left + start).store(elements - zero_point)
+                (line + left + length).clear(self.pitch - left - length)
+            if rows.is_padded:
+                with f.when(~is_inside):
+                    line.clear(self.pitch)
+
+    def _panels(self, f: Function, first: Index, stop: Index) -> Iterator[tuple[Index, int]]:
+        """Each panel with its number of channels. A group's last may be narrower, and then has its own code."""
+        full = self.tile.vectors * self.machine.lanes
+        last = self.out_channels // self.groups - (self.group_panels - 1) * full
+        for panel in f.range(first, stop):
+            if last == full or self.group_panels == 1:
+                yield panel, last
+            else:
+                is_last = (f.index(panel) % self.group_panels).equals(self.group_panels - 1)
+                for condition, channels in ((~is_last, full), (is_last, last)):
+                    with f.when(condition):
+                        yield panel, channels
+
+    def _tile(self, f: Function, arguments: Pointer, band: _Band, first: Index, panel: Index, channels: int) -> None:
+        _, rows, columns = self.geometry
+        lanes, width = self.machine.lanes, self.tile.vectors * self.machine.lanes
+        group, column = (panel // self.group_panels, panel % self.group_panels) if self.groups > 1 else (0, panel)
+        # A tile that would overhang its band computes the last pixel several times.
+        pixels = [at_most(first + i, band.pixels - 1) for i in range(self.tile.pixels)]
+        source = band.source + group * (self.in_channels // self.groups)
+        sources = [source + self._corner(pixel) for pixel in pixels]
+        weights = Pointer.at(arguments[2], self.epilogue.element) + panel * (self.steps * width * self.depth)
+        records = Pointer.at(arguments[3], self.epilogue.sum_type) + panel * (width * self.epilogue.fields)
+
+        bias = [load_bias(self.epilogue, records, i, lanes) for i in range(ceil_div(channels, lanes))]
+        sums = [[f.variable(vector) for vector in bias] for _ in pixels]
+        (runs, length), padded = self.runs, align(self.runs[1], self.depth)
+        for y in f.count(rows.taps):
+            for run in f.count(runs):
+                start = y * (rows.dilation * self.pitch) + run * (columns.dilation * self.in_channels)
+                run_weights = weights + (y * runs + run) * (padded * width)
+                for k in f.range(0, length, self.depth):
+                    self._multiply(sums, [source + start + k for source in sources], run_weights + k * width)
+
+        out = band.out + (group * (self.out_channels // self.groups) + column * width)
+        results = [(out + pixel * self.out_channels, row) for pixel, row in zip(pixels, sums, strict=True)]
+        self.epilogue.store(results, channels, records, arguments + 5)
+
+    def _corner(self, pixel: Index) -> Index:
+        """Where a pixel's window starts, from the start of its band."""
+        _, rows, columns = self.geometry
+        down, across = rows.stride * self.pitch, columns.stride * self.in_channels
+        if columns.outputs == 1:
+            return pixel * down
+        return pixel * across + pixel // columns.outputs * (down - columns.outputs * across)
+
+    def _multiply(self, sums: list[list[Variable]], sources: list[Pointer], weights: Pointer) -> None:
+        """One step of every sum: each pixel's next element, or pair of them, against a row of weights."""
+        lanes = self.machine.lanes * self.depth
+        row = [(weights + i * lanes).load(lanes).to(self.source_type) for i in range(len(sums[0]))]
+        for source, pixel_sums in zip(sources, sums, strict=True):
+            x = source.of(I32)[0].splat(lanes // 2).view(I16) if self.is_int8 else source[0].splat(lanes)
+            for vector, total in zip(row, pixel_sums, strict=True):
+                total.set(total + dot_pairs(x, vector) if self.is_int8 else multiply_add(x, vector, total))

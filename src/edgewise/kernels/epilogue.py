@@ -1,0 +1,76 @@
+"""What happens to sums on their way from registers to memory: bias, rescaling and activation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewise.jit import F32, I8, I32, Expr, Pointer, clamp, join, saturate
+from edgewise.kernels.rescale import Array, Rescale
+from edgewise.ops.fixedpoint import Multiplier
+
+Row = tuple[Pointer, Sequence[Expr]]
+"""Where a pixel's channels go, and their sums."""
+
+
+@dataclass(frozen=True)
+class FloatEpilogue:
+    low: float = -math.inf
+    high: float = math.inf
+
+    element = sum_type = F32
+    fields = 1
+    """Vectors in the record of one vector of channels. The bias comes first."""
+
+    def pack(self, channels: Array, bias: Array, multiplier: Multiplier | None) -> Array:
+        """The records for `channels`, which is [vectors, lanes] of channel numbers."""
+        return np.asarray(bias[channels], np.float32)
+
+    def store(self, rows: Sequence[Row], count: int, records: Pointer, limits: Pointer) -> None:
+        for out, sums in rows:
+            for i, vector in enumerate(sums):
+                (out + i * vector.lanes).store(clamp(vector, self.low, self.high), count - i * vector.lanes)
+
+
+@dataclass(frozen=True)
+class Int8Epilogue:
+    """The zero point and the clamp's two bounds are arguments, so that layers of one shape share their code."""
+
+    rescale: Rescale
+    clamps: bool = True
+    """False where the activation's range is all of int8."""
+
+    element, sum_type = I8, I32
+    fields = 1 + Rescale.FIELDS
+
+    @classmethod
+    def suiting(cls, multiplier: Multiplier, zero_point: int, low: int, high: int) -> "Int8Epilogue":
+        return cls(Rescale.suiting(multiplier, only_positive=low >= zero_point), (low, high) != (-128, 127))
+
+    def pack(self, channels: Array, bias: Array, multiplier: Multiplier | None) -> Array:
+        if multiplier is None:
+            raise TypeError("int8 sums need a multiplier")
+        factors = self.rescale.pack(*(np.broadcast_to(part, bias.shape)[channels] for part in multiplier))
+        return np.concatenate([bias[channels].astype(np.int32)[:, None], factors], axis=1)
+
+    def store(self, rows: Sequence[Row], count: int, records: Pointer, limits: Pointer) -> None:
+        """`limits` points at the zero point, the lower bound and the upper bound."""
+        lanes, width = rows[0][1][0].lanes, len(rows[0][1])
+        zero_point = limits[0].to(I32).splat(lanes)
+        # Narrowing two vectors at once takes little longer than one.
+        for first in range(0, width, 2):
+            pair = range(first, min(first + 2, width))
+            factors = [self.rescale.load(records + (i * self.fields + 1) * lanes, lanes) for i in pair]
+            bounds = [limits[i].to(I8).splat(len(pair) * lanes) for i in (1, 2) if self.clamps]
+            for out, sums in rows:
+                scaled = [self.rescale.apply(sums[i], factors[i - first]) + zero_point for i in pair]
+                narrow = saturate(join(*scaled) if len(scaled) == 2 else scaled[0], I8)
+                (out + first * lanes).store(clamp(narrow, *bounds) if bounds else narrow, count - first * lanes)
+
+
+Epilogue = FloatEpilogue | Int8Epilogue
+
+
+def load_bias(epilogue: Epilogue, records: Pointer, vector: int, lanes: int) -> Expr:
+    return (records + vector * epilogue.fields * lanes).load(lanes)

@@ -1,0 +1,127 @@
+"""What an elementwise kernel computes, on one vector of each input."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from edgewise.jit import F32, I8, I32, Expr, Pointer, Type, clamp, select
+from edgewise.kernels.rescale import Rescale
+from edgewise.kernels.transcendental import logistic, tanh
+
+Compute = Callable[..., Expr]
+
+
+@dataclass(frozen=True)
+class Formula(ABC):
+    operand: ClassVar[Type] = F32
+    result: ClassVar[Type] = F32
+    operations: ClassVar[int] = 4
+    """Roughly, for deciding whether threads will pay."""
+
+    @abstractmethod
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        """Load the formula's own arguments, ahead of the loop, and give the loop's body."""
+
+
+_REAL: dict[str, Compute] = {
+    "identity": lambda x: x,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "hard_swish": lambda x: x * clamp(x + 3, 0, 6) * (1 / 6),
+    "logistic": logistic,
+    "tanh": tanh,
+}
+
+
+@dataclass(frozen=True)
+class Real(Formula):
+    """A float32 function by name, and a clamp."""
+
+    function: str
+    low: float = -math.inf
+    high: float = math.inf
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        return lambda *operands: clamp(_REAL[self.function](*operands), self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Leaky(Formula):
+    slope: float
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        return lambda x: select(x > 0, x, x * self.slope)
+
+
+@dataclass(frozen=True)
+class Int8Arithmetic(Formula):
+    """Arguments: a record for each rescaling, the three zero points, and the bounds of the clamp."""
+
+    function: Literal["add", "subtract", "multiply"]
+    rescales: tuple[Rescale, ...]
+    """Of each side, unless they are multiplied; then of the result."""
+    headroom: int = 0
+
+    operand = result = I8
+    operations = 40
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        records = Pointer.at(arguments[0], I32)
+        factors = [each.load(records + i * Rescale.FIELDS * lanes, lanes) for i, each in enumerate(self.rescales)]
+        *zero_points, low, high = (arguments[i].to(I32).splat(lanes) for i in range(1, 6))
+
+        def compute(*operands: Expr) -> Expr:
+            sides = [x.to(I32) - zero_point for x, zero_point in zip(operands, zero_points, strict=False)]
+            if self.function != "multiply":
+                sides = [self.rescales[i].apply(x << self.headroom, factors[i]) for i, x in enumerate(sides)]
+            result = self.rescales[-1].apply(_REAL[self.function](*sides), factors[-1])
+            return clamp(result + zero_points[2], low, high).to(I8)
+
+        return compute
+
+
+@dataclass(frozen=True)
+class Offset(Formula):
+    """Adds its argument to each byte, wrapping: between uint8 and int8 of one scale."""
+
+    operand = result = I8
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        offset = arguments[0].to(I8).splat(lanes)
+        return lambda x: x + offset
+
+
+@dataclass(frozen=True)
+class Quantizing(Formula):
+    """From float32 to either kind of byte, with ties rounded away from zero."""
+
+    scale: float
+    zero_point: int
+    limits: tuple[int, int]
+
+    result = I8
+    operations = 12
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        def compute(x: Expr) -> Expr:
+            steps = clamp(select(x.equals(x), x, 0) / self.scale, *(limit - self.zero_point for limit in self.limits))
+            whole = steps.to(I32)
+            return (whole + ((steps - whole.to(F32)) * 2).to(I32) + self.zero_point).to(I8)
+
+        return compute
+
+
+@dataclass(frozen=True)
+class Dequantizing(Formula):
+    scale: float
+    zero_point: int
+    unsigned: bool
+
+    operand = I8
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        return lambda x: (x.to(I32, unsigned=self.unsigned) - self.zero_point).to(F32) * self.scale

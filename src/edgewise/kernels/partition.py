@@ -1,0 +1,37 @@
+"""Cutting work into vectors and tasks."""
+
+from collections.abc import Iterator
+
+from edgewise.jit import Expr, Function, Index
+from edgewise.units import ceil_div
+
+TASKS_PER_THREAD = 4
+"""Enough for a fast thread to take over from a slow one."""
+MIN_TASK_WORK = 4000
+"""In vector operations: a few microseconds, against the fraction of one that handing out a task costs."""
+
+
+def task_count(work: int, threads: int) -> int:
+    """How many tasks so many vector operations deserve."""
+    affordable = work // MIN_TASK_WORK
+    if threads == 1 or affordable < 2:
+        return 1
+    return min(affordable // threads, TASKS_PER_THREAD) * threads or affordable
+
+
+def share(task: Expr, tasks: int, items: int) -> tuple[Index, Index]:
+    """The first item of a task and the one after its last, with shares as equal as can be."""
+    return (0, items) if tasks == 1 else (task * items // tasks, (task + 1) * items // tasks)
+
+
+def blocks(f: Function, total: int, size: int) -> Iterator[tuple[Index, int]]:
+    """The start and length of each block of a range: a loop over the whole ones, and then what is left."""
+    for start in f.range(0, total - total % size, size):
+        yield start, size
+    if total % size:
+        yield total - total % size, total % size
+
+
+def vectors_of(count: int, lanes: int) -> list[tuple[int, int]]:
+    """The start and length of each vector in a block."""
+    return [(i * lanes, min(lanes, count - i * lanes)) for i in range(ceil_div(count, lanes))]

@@ -1,0 +1,100 @@
+"""Softmax along contiguous rows.
+
+Arguments: input, output; for int8, the table of `ops.Softmax.exponentials` as int64.
+"""
+
+import math
+import operator
+from dataclasses import dataclass
+
+from edgewise.jit import (
+    F32,
+    I8,
+    I64,
+    Expr,
+    Function,
+    Kernel,
+    Pointer,
+    clamp,
+    leading_zeros,
+    maximum,
+    minimum,
+    reduce_lanes,
+)
+from edgewise.kernels.partition import blocks, share, task_count
+from edgewise.kernels.transcendental import exp
+from edgewise.ops import Softmax, fixedpoint
+
+
+@dataclass(frozen=True)
+class _Rows(Kernel):
+    rows: int
+    length: int
+    threads: int
+
+    @property
+    def tasks(self) -> int:
+        return min(task_count(self.rows * (3 * self.length + 30), self.threads), self.rows)
+
+
+@dataclass(frozen=True)
+class FloatSoftmax(_Rows):
+    beta: float
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        lanes = self.machine.lanes
+        for row in f.range(*share(task, self.tasks, self.rows)):
+            x, out = (Pointer.at(arguments[i], F32) + row * self.length for i in (0, 1))
+            greatest, total = (f.variable(f.constant(F32.vector(lanes), start)) for start in (-math.inf, 0))
+            for start, count in blocks(f, self.length, lanes):
+                greatest.set(maximum(greatest, (x + start).load(lanes, count, -math.inf)))
+            peak = reduce_lanes(greatest, maximum)
+            for start, count in blocks(f, self.length, lanes):
+                powers = exp(((x + start).load(lanes, count, -math.inf) - peak) * self.beta)
+                (out + start).store(powers, count)
+                total.set(total + powers)
+            factor = 1 / reduce_lanes(total, operator.add)
+            for start, count in blocks(f, self.length, lanes):
+                (out + start).store((out + start).load(count) * factor)
+
+
+@dataclass(frozen=True)
+class Int8Softmax(_Rows):
+    """Follows `ops.Softmax.reference` step for step, in 64-bit scalars."""
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        table = Pointer.at(arguments[2], I64)
+        for row in f.range(*share(task, self.tasks, self.rows)):
+            x, out = (Pointer.at(arguments[i], I8) + row * self.length for i in (0, 1))
+            peak, total = f.variable(x[0]), f.variable(0)
+            for i in f.count(self.length):
+                peak.set(maximum(peak, x[i]))
+            for i in f.count(self.length):
+                total.set(total + _round_off(table[(peak - x[i]).to(I64, unsigned=True)], Softmax.SUM_BITS))
+            width = 64 - leading_zeros(total)
+            reciprocal = _reciprocal((total << 31 >> (width - 1)) - 2**31)
+            for i in f.count(self.length):
+                part = _multiply(table[(peak - x[i]).to(I64, unsigned=True)], reciprocal)
+                out[i] = minimum(_round_off(part, width + Softmax.SUM_BITS - 9) - 128, 127).to(I8)
+
+
+def _round_off(x: Expr, bits: Expr | int) -> Expr:
+    """For x >= 0."""
+    return ((x >> (bits - 1)) + 1) >> 1
+
+
+def _multiply(a: Expr, b: Expr | int) -> Expr:
+    return (a * b + 2**30) >> 31
+
+
+def _shift_left(x: Expr, count: int) -> Expr:
+    return clamp(x << count, fixedpoint.INT32_MIN, fixedpoint.INT32_MAX)
+
+
+def _reciprocal(fraction: Expr) -> Expr:
+    """1 / (1 + fraction) in Q0."""
+    half = (fraction + 2**31) >> 1
+    estimate = _multiply(half, fixedpoint.NEWTON_START[1]) + fixedpoint.NEWTON_START[0]
+    for _ in range(fixedpoint.NEWTON_STEPS):
+        estimate += _shift_left(_multiply(estimate, fixedpoint.fixed(1, 2) - _multiply(half, estimate)), 2)
+    return _shift_left(estimate, 1)
