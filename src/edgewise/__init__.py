@@ -1,0 +1,59 @@
+"""Check that a neural network fits a small device, repair it, and prove the repair.
+
+The names in `__all__`, and the operators in `edgewise.ops`, are the public interface. Each is imported when first
+used, so that the command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from edgewise.engine import Engine
+    from edgewise.errors import EdgewiseError
+    from edgewise.graph import Model, Quantization
+    from edgewise.jobs.bench import bench
+    from edgewise.jobs.check import check
+    from edgewise.jobs.demo import demo
+    from edgewise.jobs.fit import fit
+    from edgewise.jobs.load import load, save
+    from edgewise.jobs.run import compile, run
+    from edgewise.jobs.targets import targets
+    from edgewise.ops import Builder
+
+__all__ = [
+    "Builder",
+    "EdgewiseError",
+    "Engine",
+    "Model",
+    "Quantization",
+    "bench",
+    "check",
+    "compile",
+    "demo",
+    "fit",
+    "load",
+    "run",
+    "save",
+    "targets",
+]
+
+_HOMES = {
+    "Builder": "ops",
+    "EdgewiseError": "errors",
+    "Engine": "engine",
+    "Model": "graph",
+    "Quantization": "graph",
+    "compile": "jobs.run",
+    "save": "jobs.load",
+}
+"""Every other name is a job, in the module of its own name."""
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'edgewise' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"edgewise.{_HOMES.get(name, f'jobs.{name}')}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,84 @@
+"""A function for each command, which says whether the answer is yes. Its docstring is its help.
+
+Each imports what it needs when called, so that `--help` answers at once.
+"""
+
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import edgewise
+
+
+def check(args: Namespace) -> bool:
+    """Will it run, in what memory, and what is in the way?
+
+    With no target, there is a line for each.
+    """
+    from edgewise.report.check import show_all
+
+    models = (edgewise.load(path, dict(args.shape)) for path in args.model)
+    reports = [edgewise.check(model, args.target, ram=args.ram, flash=args.flash) for model in models]
+    _print(args, reports[0] if len(reports) == 1 else {"reports": reports}, show_all, reports, args.operators)
+    return all(report.fits for report in reports)
+
+
+def fit(args: Namespace) -> bool:
+    """Make it fit, and prove that it is still the same model.
+
+    The best attempt is written even if it does not fit.
+    """
+    from edgewise.report.fit import show
+
+    model = edgewise.load(args.model, dict(args.shape))
+    result = edgewise.fit(model, args.target, args.output, ram=args.ram, flash=args.flash)
+    _print(args, result, show, result)
+    return result.fits
+
+
+def run(args: Namespace) -> bool:
+    """What does it compute?"""
+    from edgewise.report.running import show_run
+
+    model = edgewise.load(args.model, dict(args.shape))
+    result = edgewise.run(model, args.input, args.output, threads=args.threads, pixels=args.pixels)
+    outputs = [{"name": each.name, "dtype": each.type.dtype, "shape": each.type.shape} for each in result.outputs]
+    _print(args, {"path": result.path, "outputs": outputs}, show_run, result)
+    return True
+
+
+def bench(args: Namespace) -> bool:
+    """Where does the time go on this machine?"""
+    from edgewise.report.running import show_bench
+
+    result = edgewise.bench(edgewise.load(args.model, dict(args.shape)), runs=args.runs, threads=args.threads)
+    _print(args, result, show_bench, result, args.operators)
+    return True
+
+
+def targets(args: Namespace) -> bool:
+    """What can I aim at?"""
+    from edgewise.report.targets import show
+
+    found = edgewise.targets(*args.names)
+    _print(args, {"targets": found}, show, found, bool(args.names))
+    return True
+
+
+def demo(args: Namespace) -> bool:
+    """Show me: build a small network, check it, and make it fit."""
+    from edgewise.report.fit import show_demo
+
+    result = edgewise.demo(args.output)
+    _print(args, result, show_demo, result)
+    return result.fitted.fits
+
+
+def _print(args: Namespace, document: object, show: Callable[..., None], *shown: Any) -> None:
+    from edgewise.report.documents import to_json
+    from edgewise.report.terminal import Page
+
+    if args.json:
+        print(to_json(document))
+    else:
+        show(Page(), *shown)

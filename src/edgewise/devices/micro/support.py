@@ -1,0 +1,71 @@
+"""The operators and number formats that TFLite Micro refuses. Many refusals come only at the first Invoke."""
+
+import re
+
+from edgewise.devices.micro import cmsis_nn, esp_nn, reference
+from edgewise.devices.micro.catalogue import Catalogue, Implementation
+from edgewise.devices.micro.reference import Needs, operand
+from edgewise.graph import Node
+
+_LIBRARIES = {"": reference, "cmsis_nn": cmsis_nn, "esp_nn": esp_nn}
+# An operator that edgewise does not define has unchecked operands, on which a rule may trip in any of these ways.
+_MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError)
+
+
+def refusal(node: Node, build: Catalogue) -> str | None:
+    """Why the runtime cannot run the node, as words to follow the operator's name; or None."""
+    if (implementation := build.operators.get(node.kind)) is None:
+        return "is not in TFLite Micro"
+    try:
+        _needs(node, implementation, build)
+        return _format_refusal(node, implementation) or _limit_refusal(node, implementation)
+    except _MALFORMED:
+        return "has operands or options that its kernel does not expect"
+
+
+def needs(node: Node, build: Catalogue) -> Needs:
+    """Nothing, for a node that the runtime does not have or would not accept."""
+    try:
+        return _needs(node, build.operators[node.kind], build)
+    except _MALFORMED:
+        return Needs()
+
+
+def _needs(node: Node, implementation: Implementation, build: Catalogue) -> Needs:
+    found = Needs()
+    if implementation.rule:
+        library, _, rule = implementation.rule.rpartition(".")
+        found = getattr(_LIBRARIES[library], rule)(node, build)
+    if min((*found.persistent, *found.scratch), default=0) < 0:
+        raise ValueError(found)
+    if implementation.quantized_data and not operand(node, 0).dtype.is_float:
+        return Needs([*found.persistent, implementation.quantized_data], found.scratch)
+    return found
+
+
+def _format_refusal(node: Node, implementation: Implementation) -> str | None:
+    if not implementation.types:
+        return None
+    dtypes = [operand(node, implementation.operand).dtype]
+    words = f"in {dtypes[0]}"
+    if ":" in implementation.types[0]:
+        dtypes.append(operand(node, 1).dtype)
+        words += f" with {dtypes[1]} weights" if dtypes[1] is not dtypes[0] else ""
+    elif ">" in implementation.types[0]:
+        dtypes.append(node.output.dtype)
+        words = f"from {dtypes[0]} to {dtypes[1]}"
+    for accepted in implementation.types:
+        if all(dtype in choice.split("|") for dtype, choice in zip(dtypes, re.split("[:>]", accepted), strict=True)):
+            return None
+    return f"does not run {words}"
+
+
+def _limit_refusal(node: Node, implementation: Implementation) -> str | None:
+    if implementation.max_inputs and len(node.inputs) > implementation.max_inputs:
+        return f"takes at most {implementation.max_inputs} inputs"
+    if implementation.max_rank and operand(node, implementation.operand).rank > implementation.max_rank:
+        return f"takes at most {implementation.max_rank} axes"
+    for index in implementation.constants:
+        if not operand(node, index).is_constant:
+            return f"needs a constant as its input {index}"
+    return None

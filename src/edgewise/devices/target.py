@@ -1,0 +1,115 @@
+"""A target is a device together with its runtime, described by a TOML file."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from edgewise.errors import EdgewiseError, TargetError
+from edgewise.files import PathLike, read_file
+from edgewise.units import parse_size
+
+FORMAT_VERSION = 1
+_BUILT_IN = Path(__file__).with_name("targets")
+_MAX_FILE_BYTES = 2**20
+
+
+class Fact(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    basis: Literal["documented", "measured", "inferred"] = "inferred"
+    source: str = ""
+
+
+class Memory(Fact, frozen=True, kw_only=True):
+    size: int | str
+
+    def __post_init__(self) -> None:
+        try:
+            parse_size(self.size)
+        except EdgewiseError:
+            raise ValueError(f"{self.size!r} is not a positive size such as 90000 or '96KiB'") from None
+
+    @property
+    def bytes(self) -> int:
+        return parse_size(self.size)
+
+
+class MicroRuntime(Fact, frozen=True, kw_only=True):
+    kind: Literal["tflite-micro"]
+    kernels: Literal["reference", "cmsis-nn", "esp-nn"] = "reference"
+    simd: Literal["none", "dsp", "helium"] = "none"
+    """The Arm extension that CMSIS-NN is built for."""
+    pointer_bits: Literal[32, 64] = 32
+    records_allocations: bool = False
+    """RecordingMicroAllocator, which is a little larger than the plain one."""
+
+    def __post_init__(self) -> None:
+        if self.kernels != "reference" and self.pointer_bits != 32:
+            raise ValueError(f"{self.kernels} is modelled only with pointer_bits = 32")
+
+    def __str__(self) -> str:
+        return f"TFLite Micro, {'reference kernels' if self.kernels == 'reference' else self.kernels.upper()}"
+
+
+class Target(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: int
+    name: str
+    summary: str = ""
+    ram: Memory | None = None
+    flash: Memory | None = None
+    runtime: MicroRuntime
+
+    def limited(self, ram: int | str | None = None, flash: int | str | None = None) -> "Target":
+        """With the memory that the application can spare, in place of the device's own."""
+        given = {name: size for name, size in (("ram", ram), ("flash", flash)) if size is not None}
+        limits = {name: Memory(size=parse_size(size), source="the user") for name, size in given.items()}
+        return msgspec.structs.replace(self, **limits)
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
+
+
+def find_target(name: PathLike | Target) -> Target:
+    """A built-in target by name, or a user's own by the path of its file."""
+    if isinstance(name, Target):
+        return name
+    is_path = not isinstance(name, str) or name.lower().endswith(".toml") or "/" in name
+    path = Path(name) if is_path else _built_in_path(str(name))
+    try:
+        return msgspec.convert({"name": path.stem} | _table(path), Target)
+    except msgspec.ValidationError as error:
+        reason = str(error).replace("`$.", "`").replace(" - at ", " at ")
+        raise TargetError(f"{path}: {reason[0].lower()}{reason[1:]}; correct that key") from None
+
+
+def _built_in_path(name: str) -> Path:
+    names, wanted = built_in_names(), name.strip().lower().replace("_", "-")
+    if wanted in names:
+        return _BUILT_IN / f"{wanted}.toml"
+    nearest = difflib.get_close_matches(wanted, names, 1, 0.5) or [each for each in names if wanted and wanted in each]
+    remedy = f"did you mean '{nearest[0]}'?" if nearest else "`edgewise targets` lists them"
+    raise TargetError(f"there is no target '{name}'; {remedy}")
+
+
+def _table(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(read_file(path, _MAX_FILE_BYTES).decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise TargetError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise TargetError(f"{path}: this is not valid TOML ({error}); correct that line") from None
+    if table.get("version") != FORMAT_VERSION:
+        remedy = "upgrade edgewise" if "version" in table else f"start it with `version = {FORMAT_VERSION}`"
+        raise TargetError(f"{path}: edgewise reads target files of version {FORMAT_VERSION} only; {remedy}")
+    if "extends" not in table:
+        return table
+    try:
+        base = _table(_built_in_path(str(table.pop("extends"))))
+    except TargetError as error:
+        raise TargetError(f"{path}: at `extends`, {error}") from None
+    if isinstance(runtime := table.get("runtime"), dict):
+        # The base's basis and source no longer vouch for a changed runtime.
+        table["runtime"] = base["runtime"] | {"basis": "inferred", "source": ""} | runtime
+    return base | table

@@ -1,0 +1,1 @@
+"""A module for each command. Each returns a typed result and prints nothing."""

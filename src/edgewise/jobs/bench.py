@@ -1,0 +1,59 @@
+"""Where does the time go on this machine?"""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewise import data, jit, measure, ops
+from edgewise.engine import Engine, NodeTime
+from edgewise.errors import InputError
+from edgewise.jobs.load import ModelLike, as_model, as_written
+
+
+@dataclass(frozen=True)
+class OperatorTime:
+    index: int
+    name: str
+    output: str
+    ms: float
+    macs: int
+    is_compiled: bool
+    """False if it ran on its NumPy reference."""
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    file: str
+    cpu: str
+    threads: int
+    runs: int
+    median_ms: float
+    p10_ms: float
+    p90_ms: float
+    compile_ms: float
+    operators: tuple[OperatorTime, ...]
+    """In the file's order, less those that were folded away."""
+
+
+def bench(model: ModelLike, *, runs: int | None = None, threads: int | None = None) -> BenchResult:
+    """Time the engine on made-up inputs: `runs` times, or for about a second."""
+    if runs is not None and runs < 1:
+        raise InputError(f"cannot time {runs} runs; ask for at least 1")
+    model, _ = as_written(as_model(model))
+    start = time.perf_counter()
+    engine = Engine(model, threads)
+    compile_seconds = time.perf_counter() - start
+    inputs = [data.random_array(value.type, i) for i, value in enumerate(model.graph.inputs)]
+    seconds = measure.time_runs(lambda: engine.run(inputs), runs)
+    p10, median, p90 = (np.percentile(seconds, [10, 50, 90]) * 1e3).tolist()
+    operators = tuple(map(_operator_time, measure.time_nodes(engine, inputs, len(seconds))))
+    return BenchResult(
+        model.label, jit.host().cpu, engine.threads, len(seconds), median, p10, p90, compile_seconds * 1e3, operators
+    )
+
+
+def _operator_time(timed: NodeTime) -> OperatorTime:
+    node = timed.node
+    index, output = node.origin.index if node.origin else -1, ", ".join(str(value.type) for value in node.outputs)
+    return OperatorTime(index, node.kind, output, timed.seconds * 1e3, ops.macs(node), timed.is_compiled)

@@ -1,0 +1,169 @@
+"""The text of `check`: the verdict, then the figures, then what to do."""
+
+from collections.abc import Iterator, Sequence
+
+from edgewise.devices import Assessment, Obstacle
+from edgewise.jobs.check import CheckReport, ModelSummary
+from edgewise.report.terminal import INDENT, Cell, Page, dim, plain, shorten, size, yes_or_no
+from edgewise.units import plural
+
+MAX_LISTED = 4
+"""Of tensors at the peak, or of obstacles: the report must fit one screen."""
+
+
+def show_all(page: Page, reports: Sequence[CheckReport], operators: bool) -> None:
+    for index, report in enumerate(reports):
+        if index:
+            page.line()
+        show(page, report, operators)
+
+
+def show(page: Page, report: CheckReport, operators: bool = False) -> None:
+    if len(report.targets) == 1:
+        _show_one(page, report.model, report.targets[0])
+    else:
+        _show_many(page, report)
+    if operators:
+        _show_operators(page, report)
+
+
+def verdict(file: str, found: Assessment) -> str:
+    about = "" if found.arena.basis == "exact" else "about "
+    if found.obstacles:
+        return f"{file} cannot run on {found.name}, because {found.obstacles[0].reason}."
+    if found.fits:
+        spare = f", with {size(found.ram_limit - found.arena_bytes)} to spare" if found.ram_limit else ""
+        return f"{file} fits {found.name} in {about}{size(found.arena_bytes)} of RAM{spare}."
+    shortfalls = [
+        f"{words} ({size(needed - limit)} too much)"
+        for words, needed, limit in (
+            (f"{about}{size(found.arena_bytes)} of RAM", found.arena_bytes, found.ram_limit),
+            (f"{size(found.flash_bytes)} of flash", found.flash_bytes, found.flash_limit),
+        )
+        if limit is not None and needed > limit
+    ]
+    return f"{file} needs {' and '.join(shortfalls)} on {found.name}."
+
+
+def show_obstacles(page: Page, found: Assessment) -> None:
+    if found.obstacles:
+        page.heading("In the way")
+        for obstacle in found.obstacles[:MAX_LISTED]:
+            page.line(INDENT, obstacle.reason, dim(_where(obstacle)))
+        if (more := len(found.obstacles) - MAX_LISTED) > 0:
+            page.line(INDENT, dim(f"and {more} more, which --json lists"))
+
+
+def show_peak(page: Page, found: Assessment) -> None:
+    peak = found.peak
+    page.heading("Peak", f": {size(peak.bytes)} live {f'at {peak.operator}' if peak.operator else 'at the start'}")
+    rows: list[Sequence[Cell]] = [(size(t.bytes), t.type, dim(shorten(t.name))) for t in peak.tensors[:MAX_LISTED]]
+    if rest := peak.tensors[MAX_LISTED:]:
+        rows.append((size(sum(tensor.bytes for tensor in rest)), f"{len(rest)} more", ""))
+    page.table("><<", rows)
+
+
+def show_advice(page: Page, found: Assessment) -> None:
+    for warning in found.warnings:
+        page.line()
+        page.line(plain("Warning", "bold yellow"), f": {warning}.")
+    if found.advice:
+        page.heading("Next", f": {found.advice[0]}")
+        for more in found.advice[1:]:
+            page.line(f"      {more}")
+    if found.next_command:
+        page.command(found.next_command)
+
+
+def _show_one(page: Page, model: ModelSummary, found: Assessment) -> None:
+    page.verdict(found.fits, verdict(model.file, found))
+    show_obstacles(page, found)
+    page.line()
+    page.table("<><", [*_ram_rows(found), *_flash_rows(model, found), ("Work", f"{model.macs:,}  ", _work(model))])
+    if not found.obstacles:
+        show_peak(page, found)
+    show_advice(page, found)
+
+
+def _ram_rows(found: Assessment) -> Iterator[Sequence[Cell]]:
+    arena = found.arena
+    yield "Arena", size(arena.bytes), dim(f"{_share(arena.bytes, found.ram_limit)}; {arena.basis} for {found.runtime}")
+    planner = "the stored plan" if arena.is_planned else "the runtime's planner"
+    gaps = f"{planner} leaves {f'{size(arena.gaps)} of' if arena.gaps else 'no'} gaps"
+    yield "  activations", size(arena.activations), dim(gaps)
+    sharing = f"requests of up to {size(arena.largest_scratch)} share the activations' room"
+    yield "  scratch", size(arena.scratch), dim(sharing if arena.largest_scratch > arena.scratch else "")
+    yield "  persistent", size(arena.persistent), ""
+    if arena.loading:
+        yield "  loading", size(arena.loading), dim("needed only while the runtime plans")
+
+
+def _flash_rows(model: ModelSummary, found: Assessment) -> Iterator[Sequence[Cell]]:
+    yield "Flash", size(found.flash_bytes), dim(f"{_share(found.flash_bytes, found.flash_limit)}; code comes on top")
+    yield "  parameters", size(model.parameter_bytes), ""
+    yield "  graph", size(model.graph_bytes), ""
+    if model.metadata_bytes:
+        yield "  metadata", size(model.metadata_bytes), ""
+
+
+def _share(used: int, limit: int | None) -> str:
+    return "no limit" if limit is None else f"{used / limit:.0%} of {size(limit)}"
+
+
+def _work(model: ModelSummary) -> Cell:
+    unknown = model.unknown_operators
+    names = ", ".join(unknown[:3]) + (f" and {len(unknown) - 3} more" if len(unknown) > 3 else "")
+    return dim(f"MACs in {plural(model.operators, 'operator')}" + (f", not counting the unknown {names}" * bool(names)))
+
+
+def _where(obstacle: Obstacle) -> str:
+    if not obstacle.operators:
+        return ""
+    first, count = obstacle.operators[0], len(obstacle.operators)
+    subgraph = f" of subgraph {first.subgraph}" if first.subgraph else ""
+    return f" (operator {first.index}{subgraph}{f' and {count - 1} more' if count > 1 else ''})"
+
+
+def _show_many(page: Page, report: CheckReport) -> None:
+    model, counted = report.model, report.deciding
+    fitting, noun = sum(found.fits for found in counted), "devices" if report.is_survey else "targets"
+    page.verdict(report.fits, f"{model.file} fits {fitting or 'none'} of the {len(counted)} {noun}.")
+    page.line(dim(f"{size(model.parameter_bytes)} of parameters; {model.macs:,} "), _work(model))
+    page.line()
+    page.table("<<>>><", map(_survey_row, report.targets), ("target", "fits", "arena", "of RAM", "of flash", ""))
+    page.line()
+    page.line(dim("~ marks an estimate. Name one target with -t for its peak and what to do next."))
+    for warning in dict.fromkeys(warning for found in report.targets for warning in found.warnings):
+        page.line(plain("Warning", "bold yellow"), f": {warning}.")
+
+
+def _survey_row(found: Assessment) -> Sequence[Cell]:
+    lacking = " and ".join(name for name, fits in (("RAM", found.fits_ram), ("flash", found.fits_flash)) if not fits)
+    cause = found.obstacles[0].reason if found.obstacles else lacking and f"too little {lacking}"
+    return (
+        found.name,
+        yes_or_no(found.fits, "yes" if found.fits else "no"),
+        ("" if found.arena.basis == "exact" else "~") + size(found.arena_bytes),
+        f"{found.arena_bytes / found.ram_limit:.0%}" if found.ram_limit else "",
+        f"{found.flash_bytes / found.flash_limit:.0%}" if found.flash_limit else "",
+        dim(cause + ("; try `fit`" if found.next_command and found.fits_flash else "")),
+    )
+
+
+def _show_operators(page: Page, report: CheckReport) -> None:
+    found = report.targets[0]
+    refused = {at.index for obstacle in found.obstacles for at in obstacle.operators if at.subgraph == 0}
+    page.heading("Operators", f" on {found.name}")
+    rows = [
+        (
+            str(layer.index),
+            layer.name,
+            layer.output,
+            "unknown" if layer.macs is None else f"{layer.macs:,}",
+            size(layer.parameter_bytes),
+            size(live),
+            plain("cannot run", "red") if layer.index in refused else "peak" if live == found.peak.bytes else "",
+        )
+        for layer, live in zip(report.model.layers, found.live_bytes, strict=True)
+    ]
+    page.table("><<>>><", rows, ("#", "operator", "output", "MACs", "parameters", "live", ""))

@@ -1,0 +1,34 @@
+"""Results as JSON. A key, once released, keeps its meaning; VERSION rises only if one must change."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from edgewise.devices.target import Memory
+
+VERSION = 1
+_DERIVED = ("fits", "arena_bytes")
+"""Properties that a document holds as if they were fields."""
+
+
+def to_json(result: object) -> str:
+    return json.dumps({"version": VERSION} | _plain(result), indent=2, allow_nan=False)
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, Memory):
+        return {"bytes": item.bytes, "basis": item.basis, "source": item.source}
+    if isinstance(item, msgspec.Struct):
+        return _plain(msgspec.structs.asdict(item))
+    if dataclasses.is_dataclass(item):
+        names = [*(name for name in _DERIVED if hasattr(item, name)), *(f.name for f in dataclasses.fields(item))]
+        return {name: _plain(getattr(item, name)) for name in names}
+    if isinstance(item, Mapping):
+        return {key: _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [*map(_plain, item)]
+    return str(item) if isinstance(item, Path) else item
