@@ -1,0 +1,59 @@
+import ctypes
+from dataclasses import dataclass, replace
+
+import pytest
+
+from edgewise import jit
+from edgewise.jit import cache
+
+
+@dataclass(frozen=True)
+class Answer(jit.Kernel):
+    number: int
+
+    def emit(self, f, arguments, task, scratch):
+        arguments[0] = task + self.number
+
+
+def compiled_and_answer(kernel):
+    library, word = jit.Library([kernel]), ctypes.c_int64()
+    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(library[kernel])(ctypes.addressof(word), 1, 0)
+    return library.compiled, word.value
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGEWISE_CACHE_DIR", str(tmp_path))
+    return tmp_path / "code"
+
+
+def test_code_is_compiled_once_for_each_description_and_machine(folder):
+    first, other_machine = Answer(jit.host(), 41), replace(jit.host(), registers=7)
+    kernels = [first, first, replace(first, number=9), replace(first, machine=other_machine)]
+    assert [*map(compiled_and_answer, kernels)] == [(1, 42), (0, 42), (1, 10), (1, 42)]
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:200] + b"\xcc" * 40 + b[240:]])
+def test_a_damaged_entry_is_rebuilt(folder, damage):
+    compiled_and_answer(Answer(jit.host(), 1))
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [compiled_and_answer(Answer(jit.host(), 1)) for _ in range(2)] == [(1, 2), (0, 2)]
+
+
+def test_an_unwritable_cache_only_costs_a_recompile(folder):
+    folder.write_text("a file in the way")
+    assert [compiled_and_answer(Answer(jit.host(), 1)) for _ in range(2)] == [(1, 2), (1, 2)]
+
+
+def test_a_cache_that_others_can_write_is_not_trusted(folder):
+    compiled_and_answer(Answer(jit.host(), 1))
+    folder.chmod(0o777)
+    assert compiled_and_answer(Answer(jit.host(), 1)) == (1, 2)
+
+
+def test_the_cache_does_not_grow_without_limit(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 4)
+    for number in range(12):
+        compiled_and_answer(Answer(jit.host(), number))
+    assert 0 < len(list(folder.iterdir())) <= 4

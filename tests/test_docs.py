@@ -1,0 +1,23 @@
+"""The manual's examples work."""
+
+import re
+from pathlib import Path
+
+import edgewise
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(example("commands.md", "python"), {})
+    assert capsys.readouterr().out.startswith("True ")
+
+
+def test_the_example_target_loads(tmp_path):
+    (path := tmp_path / "doorbell.toml").write_text(example("targets.md", "toml"))
+    assert edgewise.targets(path)[0].ram.bytes == 192 * 1024
