@@ -16,6 +16,10 @@ class UnsupportedError(ModelError):
     """A valid model that needs something edgewise cannot do."""
 
 
+class NeedsRunError(UnsupportedError):
+    """A shape or an attribute that depends on values which only a run gives."""
+
+
 class TargetError(EdgewiseError):
     """An unknown target, or a faulty target file."""
 

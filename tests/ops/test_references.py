@@ -37,7 +37,10 @@ def test_written_files_run_in_litert(name):
 
 def test_every_operator_has_a_case():
     defined = {kind for kind in vars(ops).values() if inspect.isclass(kind) and issubclass(kind, Operator)}
-    leaves = {kind for kind in defined if kind.is_defined and not kind.__subclasses__()}
+    leaves = {
+        kind for kind in defined if kind.is_defined and not kind.__subclasses__() and not inspect.isabstract(kind)
+    }
+    leaves = {kind for kind in leaves if not issubclass(kind, ops.Procedure)}
     assert leaves == {type(build(name, 0).graph.nodes[-1].op) for name in CASES}
 
 

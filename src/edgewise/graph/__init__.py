@@ -2,11 +2,22 @@
 
 from edgewise.graph.core import Graph, Node, Operator, Origin, Value
 from edgewise.graph.model import Model, Signature, Source
-from edgewise.graph.types import Array, DType, Quantization, Shape, TensorType
-from edgewise.graph.validation import MAX_MEMORY, check_type, validate
+from edgewise.graph.types import OPEN, Array, DType, Quantization, Shape, TensorType
+from edgewise.graph.validation import (
+    MAX_MEMORY,
+    MAX_NESTING,
+    MAX_OPERATORS,
+    check_type,
+    suits,
+    validate,
+    validate_calls,
+)
 
 __all__ = [
     "MAX_MEMORY",
+    "MAX_NESTING",
+    "MAX_OPERATORS",
+    "OPEN",
     "Array",
     "DType",
     "Graph",
@@ -21,5 +32,7 @@ __all__ = [
     "TensorType",
     "Value",
     "check_type",
+    "suits",
     "validate",
+    "validate_calls",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from edgewise.errors import UnsupportedError
+from edgewise.errors import NeedsRunError, UnsupportedError
 from edgewise.graph.types import Array, DType, Quantization, Shape, TensorType
 
 
@@ -56,10 +56,11 @@ class Value:
     @property
     def array(self) -> Array:
         """The elements, for a caller that cannot do without them."""
-        if self.data is None:
-            reason = "is stored sparse or packed" if self.is_constant else "is known only at run time"
-            raise UnsupportedError(f"its operand '{self.name}' {reason}")
-        return self.data
+        if self.data is not None:
+            return self.data
+        if self.is_constant:
+            raise UnsupportedError(f"its operand '{self.name}' is stored in a form that edgewise cannot unpack")
+        raise NeedsRunError(f"its operand '{self.name}' is known only at run time")
 
     def array_in(self, arrays: Mapping["Value", Array]) -> Array:
         """The elements in a run that has computed `arrays`."""
@@ -75,22 +76,31 @@ class Operator(ABC):
 
     is_defined: ClassVar[bool] = True
     """False for the stand-in for an operator that edgewise does not know."""
-    reads_data: ClassVar[bool] = True
-    """False where the result follows from the inputs' types alone."""
+    omits_inputs: ClassVar[bool] = False
+    """Inputs beyond those that `infer` names may be None."""
+
+    @property
+    def reads_data(self) -> bool:
+        """False where the result follows from the inputs' types alone."""
+        return True
 
     @property
     def name(self) -> str:
         return type(self).__name__
 
     @abstractmethod
-    def infer(self, *inputs: Any, **_: Any) -> TensorType | Sequence[TensorType]:
-        """The type of the output, or of each output. Raises ModelError for inputs that make no sense."""
+    def infer(self, *inputs: Any, **_: Any) -> TensorType | Sequence[TensorType | Value]:
+        """The type of the output, or of each output; or the output itself, where the rule knows its elements.
+
+        Raises ModelError for inputs that make no sense.
+        """
 
     @abstractmethod
     def reference(self, *out_then_inputs: Any, **_: Any) -> Array | Sequence[Array]:
         """The result in plain NumPy: the specification, and the oracle for kernels.
 
         The first argument is the output's type (a tuple of them if there are several), with its quantisation.
+        An input that is state is updated in place; no other is ever changed.
         """
 
     def macs(self, *out_then_inputs: Any, **_: Any) -> int:
@@ -134,6 +144,11 @@ class Node:
     def output(self) -> Value:
         (only,) = self.outputs
         return only
+
+    @property
+    def is_open(self) -> bool:
+        """Only a run settles some of its tensors' types."""
+        return any(value.type.is_open for value in (*self.operands, *self.outputs))
 
     def reading(self, substitutes: Mapping[Value, Value]) -> "Node":
         """A copy with some inputs replaced."""

@@ -20,6 +20,10 @@ class Source:
     """The file stores a memory plan that was made for another set of tensors."""
     is_resized: bool = False
     """`content` is the file's with other input sizes."""
+    side_bytes: int = 0
+    """Of the weights that lie in other files."""
+    missing: str | None = None
+    """Says which file of weights was not found, and the remedy. Zeros stand in for them, so it must not be run."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,7 +47,7 @@ class DType(StrEnum):
 
     @classmethod
     def of(cls, array: Array) -> "DType":
-        return cls(array.dtype.name)
+        return cls.STRING if array.dtype.kind == "U" else cls(array.dtype.name)
 
     @functools.cached_property
     def bits(self) -> int:
@@ -61,9 +61,11 @@ class DType(StrEnum):
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        if not self.has_numpy:
+        """The type of an array that holds such elements, one each."""
+        containers = {"int2": "int8", "int4": "int8", "uint4": "uint8", "resource": "int32", "string": "str"}
+        if not self.has_numpy and self not in containers:
             raise UnsupportedError(f"edgewise cannot compute with {self} tensors")
-        return np.dtype(self.value)
+        return np.dtype(containers.get(self, self.value))
 
     @functools.cached_property
     def is_float(self) -> bool:
@@ -107,9 +109,11 @@ class TensorType:
     shape: Shape
     quantization: Quantization | None = None
     free_axes: tuple[int, ...] = ()
+    is_open: bool = False
+    """Only a run settles the type, which until then is a placeholder."""
 
     def __str__(self) -> str:
-        return f"{self.dtype} {format_shape(self.shape)}"
+        return "unsized" if self.is_open else f"{self.dtype} {format_shape(self.shape)}"
 
     @property
     def size(self) -> int:
@@ -138,3 +142,6 @@ class TensorType:
         if self.quantization is None or self.quantization.per_channel:
             raise ModelError(f"its {self} tensor needs exactly one scale and zero point")
         return self.quantization
+
+
+OPEN = TensorType(DType.FLOAT32, (), is_open=True)

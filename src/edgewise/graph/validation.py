@@ -1,22 +1,25 @@
 """What must hold of any graph, whatever its operators."""
 
 import math
+from collections.abc import Sequence
 
 from edgewise.errors import ModelError
 from edgewise.graph.core import Graph, Value
-from edgewise.graph.types import TensorType
+from edgewise.graph.types import Array, TensorType
 
 # Far above any model for a small device, and low enough to refuse a damaged one before allocating for it.
 MAX_RANK = 8
 MAX_TENSOR_BYTES = 2**31 - 1
 MAX_MEMORY = 2**32
+MAX_OPERATORS = 100_000
+MAX_NESTING = 32
 
 
 def validate(graph: Graph) -> None:
     """Every type is sane, and every value has one definition, which comes before its uses."""
     for value in graph.values():
         check_type(value.type, value.name)
-        if value.data is not None and (value.data.shape, value.data.dtype) != (value.shape, value.dtype.numpy):
+        if value.data is not None and not suits(value.data, value.type):
             raise ModelError(f"tensor '{value.name}' is {value.type}, but its data is not")
     defined, written = set(graph.inputs), graph.producers()
 
@@ -34,6 +37,29 @@ def validate(graph: Graph) -> None:
             defined.add(value)
     for value in graph.outputs:
         require(value, "the graph's output")
+
+
+def validate_calls(graphs: Sequence[Graph]) -> None:
+    """Subgraphs neither call themselves nor unfold to too many nodes, as shared ones can in a small file."""
+    unfolded: dict[Graph, tuple[int, int]] = {}
+
+    def measure(graph: Graph, level: int) -> tuple[int, int]:
+        """Its nodes, with those of its callees; and how deep they nest."""
+        if graph not in unfolded and level <= MAX_NESTING:
+            callees = [measure(callee, level + 1) for node in graph.nodes for callee in node.subgraphs]
+            depth = max((1 + depth for _, depth in callees), default=0)
+            unfolded[graph] = len(graph.nodes) + sum(nodes for nodes, _ in callees), depth
+        if level > MAX_NESTING or level + unfolded[graph][1] > MAX_NESTING:
+            raise ModelError(f"its subgraphs call themselves, or nest deeper than the limit of {MAX_NESTING}")
+        return unfolded[graph]
+
+    if sum(measure(graph, 0)[0] for graph in graphs) > MAX_OPERATORS:
+        raise ModelError(f"with its subgraph calls unfolded it has over {MAX_OPERATORS:,} operators, the limit")
+
+
+def suits(array: Array, tensor: TensorType) -> bool:
+    is_alike = array.dtype == tensor.dtype.numpy or array.dtype.kind == tensor.dtype.numpy.kind == "U"
+    return is_alike and array.shape == tensor.shape
 
 
 def check_type(tensor: TensorType, name: str) -> None:

@@ -4,7 +4,10 @@ from edgewise.ops.activations import HardSwish, LeakyRelu, Logistic, Pointwise, 
 from edgewise.ops.arithmetic import Add, Additive, Arithmetic, Mul, Sub
 from edgewise.ops.builder import Builder
 from edgewise.ops.common import Activation
+from edgewise.ops.composite import Composite
+from edgewise.ops.control import AssignVariable, CallOnce, If, Procedure, ReadVariable, Runtime, VariableHandle, While
 from edgewise.ops.conversion import Dequantize, Quantize
+from edgewise.ops.interpreter import Interpreter, initial_state, interpret
 from edgewise.ops.linear import Conv, Convolution, Dense, DepthwiseConv, Linear
 from edgewise.ops.movement import (
     Concat,
@@ -21,7 +24,7 @@ from edgewise.ops.movement import (
     View,
 )
 from edgewise.ops.pooling import AveragePool, MaxPool, Mean, Pool
-from edgewise.ops.semantics import confirm_types, evaluate, fold, infer, infer_types, interpret, macs
+from edgewise.ops.semantics import confirm_types, evaluate, fold, infer_types, macs, retyped, settle_types
 from edgewise.ops.unknown import Unknown
 from edgewise.ops.window import Sweep, Window
 
@@ -30,8 +33,11 @@ __all__ = [
     "Add",
     "Additive",
     "Arithmetic",
+    "AssignVariable",
     "AveragePool",
     "Builder",
+    "CallOnce",
+    "Composite",
     "Concat",
     "Conv",
     "Convolution",
@@ -40,6 +46,8 @@ __all__ = [
     "Dequantize",
     "ExpandDims",
     "HardSwish",
+    "If",
+    "Interpreter",
     "LeakyRelu",
     "Linear",
     "Logistic",
@@ -49,11 +57,14 @@ __all__ = [
     "Pad",
     "Pointwise",
     "Pool",
+    "Procedure",
     "Quantize",
+    "ReadVariable",
     "Relu",
     "Relu6",
     "Reshape",
     "Reshaping",
+    "Runtime",
     "ShapeOf",
     "Slice",
     "Softmax",
@@ -65,13 +76,17 @@ __all__ = [
     "Tanh",
     "Transpose",
     "Unknown",
+    "VariableHandle",
     "View",
+    "While",
     "Window",
     "confirm_types",
     "evaluate",
     "fold",
-    "infer",
     "infer_types",
+    "initial_state",
     "interpret",
     "macs",
+    "retyped",
+    "settle_types",
 ]

@@ -1,17 +1,30 @@
 """Building a model in Python."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 
-from edgewise.errors import located
-from edgewise.graph import Array, DType, Graph, Model, Node, Operator, Quantization, TensorType, Value, validate
+from edgewise.errors import ModelError, NeedsRunError, located
+from edgewise.graph import (
+    Array,
+    DType,
+    Graph,
+    Model,
+    Node,
+    Operator,
+    Quantization,
+    TensorType,
+    Value,
+    validate,
+    validate_calls,
+)
 from edgewise.ops.common import require
 from edgewise.ops.linear import Linear
-from edgewise.ops.semantics import infer, shape_arithmetic
+from edgewise.ops.semantics import fold, foresee
 
-Operand = Value | Array | Sequence[int] | Sequence[Sequence[int]] | None
+Operand = Value | Array | np.generic | float | Sequence[int] | Sequence[Sequence[int]] | None
 
 
 class Builder:
@@ -26,6 +39,7 @@ class Builder:
     def __init__(self, name: str = "main") -> None:
         self._graph = Graph([], [], [], name)
         self._known: dict[Value, Value] = {}
+        self._folded = 0
 
     def input(
         self,
@@ -43,18 +57,47 @@ class Builder:
     def apply(
         self, op: Operator, *operands: Operand, quantization: Quantization | None = None, name: str = ""
     ) -> Value:
-        """The result of `op`. Arrays become constants, and lists int32 constants.
+        """The result of `op`. Arrays become constants, lists int32 ones, and numbers take the first tensor's type.
 
         An integer result takes `quantization`, or else the one that the operator implies.
         """
-        name = name or f"{op.name.lower()}_{len(self._graph.nodes)}"
-        inputs = tuple(_as_value(operand, f"{name}/{i}") for i, operand in enumerate(operands))
-        with located(name):
-            (tensor,) = infer(op, [value and self._known.get(value, value) for value in inputs])
-        result = Value(replace(tensor, quantization=quantization or tensor.quantization, free_axes=()), name)
-        self._graph.nodes.append(node := Node(op, inputs, (result,)))
-        self._known |= shape_arithmetic(node.reading(self._known))
+        (result,) = self.apply_all(op, *operands, quantization=quantization, name=name)
         return result
+
+    def apply_all(
+        self,
+        op: Operator,
+        *operands: Operand,
+        quantization: Quantization | None = None,
+        name: str = "",
+        subgraphs: Sequence[Graph] = (),
+    ) -> tuple[Value, ...]:
+        """As `apply`, for an operator with any number of results, or with subgraphs."""
+        name = name or f"{op.name.lower()}_{len(self._graph.nodes)}"
+        like = next((operand.dtype for operand in operands if isinstance(operand, Value)), DType.FLOAT32)
+        inputs = tuple(_as_value(operand, f"{name}/{i}", like) for i, operand in enumerate(operands))
+        node = Node(op, inputs, (), tuple(subgraphs))
+
+        def settle(position: int, tensor: TensorType) -> Value:
+            tensor = replace(tensor, quantization=quantization or tensor.quantization, free_axes=())
+            return Value(tensor, f"{name}:{position}" if position else name)
+
+        with self._naming(name):
+            try:
+                seen = foresee(node.reading(self._known), settle)
+            except NeedsRunError:
+                self._fold_everything()
+                seen = foresee(node.reading(self._known), settle)
+        node.outputs = tuple(Value(each.type, each.name) for each in seen)
+        self._known |= {value: each for value, each in zip(node.outputs, seen, strict=True) if each.is_constant}
+        self._graph.nodes.append(node)
+        return node.outputs
+
+    def known(self, value: Value) -> Array:
+        """The elements of a value that is the same in every run. Raises NeedsRunError for any other."""
+        if value.data is None and value not in self._known:
+            self._fold_everything()
+        return self._known.get(value, value).array
 
     def layer(
         self,
@@ -89,10 +132,35 @@ class Builder:
     def model(self, *outputs: Value) -> Model:
         graph = Graph(list(self._graph.inputs), list(outputs), list(self._graph.nodes), self._graph.name)
         validate(graph)
-        return Model((graph,))
+        validate_calls([graph])
+        return Model(tuple(dict.fromkeys(_with_callees(graph))))
+
+    def _naming(self, name: str) -> AbstractContextManager[None]:
+        return located(name)
+
+    def _fold_everything(self) -> None:
+        for node in self._graph.nodes[self._folded :]:
+            if self._known.keys().isdisjoint(node.outputs):
+                self._known |= fold(node.reading(self._known), strict=True)
+        self._folded = len(self._graph.nodes)
 
 
-def _as_value(operand: Operand, name: str) -> Value | None:
+def _with_callees(graph: Graph) -> Iterator[Graph]:
+    yield graph
+    for node in graph.nodes:
+        for callee in node.subgraphs:
+            yield from _with_callees(callee)
+
+
+def _as_value(operand: Operand, name: str, like: DType) -> Value | None:
     if operand is None or isinstance(operand, Value):
         return operand
-    return Value.constant(operand if isinstance(operand, np.ndarray) else np.array(operand, np.int32), name)
+    if isinstance(operand, int | float):
+        with np.errstate(all="ignore"):
+            return Value.constant(np.array(operand).astype(like.numpy), name)
+    if isinstance(operand, np.ndarray | np.generic):
+        return Value.constant(np.asarray(operand), name)
+    try:
+        return Value.constant(np.array(operand, np.int32), name)
+    except OverflowError:
+        raise ModelError(f"{operand} is beyond 32 bits") from None

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -205,7 +205,10 @@ class ShapeOf(Operator):
     """The sizes of x's axes."""
 
     dtype: DType = DType.INT32
-    reads_data: ClassVar[bool] = False
+
+    @property
+    def reads_data(self) -> bool:
+        return False
 
     def infer(self, x: Value) -> TensorType:
         require(self.dtype in (DType.INT32, DType.INT64), f"it cannot give a shape as {self.dtype}")

@@ -1,95 +1,195 @@
 """Applying the definitions to nodes and graphs: types, costs and reference results."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from edgewise.errors import UnsupportedError, located
-from edgewise.graph import Array, Graph, Node, Operator, TensorType, Value, check_type
+from edgewise.errors import NeedsRunError, UnsupportedError, located
+from edgewise.graph import Array, DType, Graph, Node, Operator, TensorType, Value, check_type
 from edgewise.ops.common import require
+from edgewise.ops.control import Procedure, Runtime
 
-_FEW = 64
-
-
-def infer(op: Operator, inputs: Sequence[Value | None]) -> tuple[TensorType, ...]:
-    required, named, variadic = _arity(type(op))
-    require(required <= len(inputs) and (variadic or len(inputs) <= named), f"it cannot take {len(inputs)} inputs")
-    is_complete = None not in (*inputs[:required], *inputs[named:])
-    require(is_complete or not op.is_defined, "it lacks an input that it needs")
-    types = op.infer(*inputs)
-    return (types,) if isinstance(types, TensorType) else tuple(types)
+FEW = 64
+"""A result of so many elements may be shape arithmetic, so it is worked out along with the types."""
 
 
 def infer_types(graph: Graph, *, resized: bool = False) -> dict[Value, TensorType]:
     """The computed values whose types, inferred from the inputs' alone, are not the ones that they carry.
 
-    A carried shape gives way where it is a placeholder, or where the inputs were `resized`; any other
-    contradiction is an error. An output that cannot be inferred keeps its type, and such a node cannot run.
+    A carried shape gives way where it is a placeholder, or where the inputs were `resized`; any other contradiction
+    is an error. An output that cannot be inferred keeps its type, or after a resizing becomes open.
     """
-    seen: dict[Value, Value] = {}
-    for node in graph.nodes:
-        with located(node):
-            inputs = [value and seen.get(value, value) for value in node.inputs]
-            try:
-                types = infer(node.op, inputs)
-            except UnsupportedError:
-                if resized:
-                    raise
-                continue
-            require(len(types) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(types)}")
-            pairs = zip(node.outputs, types, strict=True)
-            results = [Value(_reconcile(value, inferred, resized), value.name) for value, inferred in pairs]
-            known = shape_arithmetic(Node(node.op, tuple(inputs), tuple(results)))
-            seen.update(zip(node.outputs, (known.get(result, result) for result in results), strict=True))
+    seen = _foresee_graph(graph, {}, resized)
     return {value: result.type for value, result in seen.items() if result.type != value.type}
 
 
-def shape_arithmetic(node: Node) -> dict[Value, Value]:
-    """The node's outputs as constants, if they are a few integers that need no run: shapes may depend on them."""
-    if all(value.dtype.is_integer and value.type.size <= _FEW for value in node.outputs):
-        return fold(node)
-    return {}
+def settle_types(graph: Graph) -> None:
+    """For a reader, whose graph nobody shares yet: give each value its inferred type, in place."""
+    for value, inferred in infer_types(graph).items():
+        value.type = inferred
 
 
-def fold(node: Node) -> dict[Value, Value]:
-    """The node's outputs as constants, if they are the same in every run and we can work them out."""
-    if not node.op.reads_data or (node.operands and all(value.data is not None for value in node.operands)):
-        with contextlib.suppress(UnsupportedError):
+def retyped(graph: Graph, types: Sequence[TensorType]) -> Graph:
+    """The graph for inputs of other shapes."""
+    graph = graph.substituted({v: replace(v, type=_as_given(v, t)) for v, t in zip(graph.inputs, types, strict=True)})
+    inferred = infer_types(graph, resized=True)
+    return graph.substituted({value: replace(value, type=tensor) for value, tensor in inferred.items()})
+
+
+def foresee(node: Node, settle: Callable[[int, TensorType], Value]) -> list[Value]:
+    """Stand-ins for the node's outputs, with the elements of those few that need no run.
+
+    `settle` makes each from its position and inferred type, adding what only the caller knows, such as scales.
+    """
+    inferred = _infer(node)
+    require(len(node.outputs) in (0, len(inferred)), f"it has {len(node.outputs)} outputs, not {len(inferred)}")
+    results = [settle(position, each.type) for position, each in enumerate(inferred)]
+    for result, each in zip(results, inferred, strict=True):
+        result.data = each.data
+    if all(result.data is None and result.type.size <= FEW for result in results):
+        known = _try_folding(replace(node, outputs=tuple(results)))
+        return [known.get(result, result) for result in results]
+    return results
+
+
+def fold(node: Node, *, strict: bool = False) -> dict[Value, Value]:
+    """The node's outputs as constants, if they are the same in every run.
+
+    Unless `strict`, a node that edgewise cannot compute is simply not folded.
+    """
+    if not _is_constant(node):
+        return {}
+    try:
+        if not node.is_open:
             confirm_types(node)
-            return {v: Value(v.type, v.name, array) for v, array in zip(node.outputs, evaluate(node), strict=True)}
-    return {}
+        return _folded(node)
+    except UnsupportedError as error:
+        if strict and not isinstance(error, NeedsRunError):
+            raise
+        return {}
 
 
 def confirm_types(node: Node) -> None:
     """Require the outputs' shapes and number formats to be exactly those that the inputs imply."""
-    implied = [(tensor.dtype, tensor.shape) for tensor in infer(node.op, node.inputs)]
-    require(implied == [(value.dtype, value.shape) for value in node.outputs], "its outputs do not suit its inputs")
+    implied = [each.type for each in _infer(node)]
+    if any(tensor.is_open for tensor in implied):
+        raise NeedsRunError("only a run settles its outputs' shapes")
+    carried = [(value.dtype, value.shape) for value in node.outputs]
+    require(carried == [(tensor.dtype, tensor.shape) for tensor in implied], "its outputs do not suit its inputs")
 
 
-def evaluate(node: Node, arrays: Mapping[Value, Array] | None = None) -> list[Array]:
-    """The node's reference results, with `arrays` for the inputs that are not constants."""
-    arrays = arrays or {}
-    inputs = [Value(v.type, v.name, arrays[v]) if v is not None and v in arrays else v for v in node.inputs]
+def evaluate(
+    node: Node, arrays: Mapping[Value, Array] | None = None, runtime: Runtime | None = None, *, infer: bool = False
+) -> list[Array]:
+    """The node's reference results, with `arrays` for the inputs that are not constants.
+
+    With `infer`, and for an open node, the outputs' types are first worked out from those arrays.
+    """
+    given = {value: _holding(value, arrays[value]) for value in node.operands if arrays and value in arrays}
+    is_open, node = node.is_open, node.reading(given)
     with np.errstate(all="ignore"):  # infinities and NaNs pass through, as on the device
-        results = node.op.reference(_out(node), *inputs)
+        if isinstance(node.op, Procedure):
+            if runtime is None:
+                raise NeedsRunError("it has effects, which only a run has")
+            results: Array | Sequence[Array] = node.op.execute(runtime, node)
+        else:
+            if infer or is_open:
+                inferred = _infer(node)
+                require(len(inferred) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(inferred)}")
+                pairs = zip(node.outputs, inferred, strict=True)
+                node.outputs = tuple(Value(_reconcile(value, each.type, resized=True)) for value, each in pairs)
+            results = node.op.reference(_out(node), *node.inputs)
     return [np.asarray(r) for r in (results if isinstance(results, list | tuple) else [results])]
 
 
-def interpret(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """The graph's outputs by the references alone: slow, and independent of the engine."""
-    arrays = dict(zip(graph.inputs, inputs, strict=True))
+def macs(node: Node) -> int:
+    """Without those of its subgraphs. Zero where shapes are not known."""
+    try:
+        return 0 if node.is_open else node.op.macs(_out(node), *node.inputs)
+    except UnsupportedError:
+        return 0
+
+
+def _foresee_graph(graph: Graph, seen: dict[Value, Value], resized: bool) -> dict[Value, Value]:
     for node in graph.nodes:
         with located(node):
-            arrays.update(zip(node.outputs, evaluate(node, arrays), strict=True))
-    return [value.array_in(arrays) for value in graph.outputs]
+            seen.update(zip(node.outputs, _foresee_carried(node.reading(seen), resized), strict=True))
+    return seen
 
 
-def macs(node: Node) -> int:
-    return node.op.macs(_out(node), *node.inputs)
+def _foresee_carried(node: Node, resized: bool) -> list[Value]:
+    def settle(position: int, tensor: TensorType) -> Value:
+        require(node.outputs, "it has no output")
+        return Value(_reconcile(node.outputs[position], tensor, resized), node.outputs[position].name)
+
+    try:
+        return foresee(node, settle)
+    except UnsupportedError:
+        return [Value(replace(v.type, is_open=v.type.is_open or resized), v.name) for v in node.outputs]
+
+
+def _foresee_call(graph: Graph, operands: Sequence[Value]) -> list[Value]:
+    """Stand-ins for what a subgraph gives for these operands."""
+    require(len(operands) == len(graph.inputs), f"it gives {len(operands)} inputs to a subgraph of {len(graph.inputs)}")
+    seen = {v: Value(_as_given(v, x.type), v.name, x.data) for v, x in zip(graph.inputs, operands, strict=True)}
+    resized = any(value.shape != given.shape for value, given in seen.items())
+    _foresee_graph(graph, seen, resized)
+    return [seen.get(value, value) for value in graph.outputs]
+
+
+def _as_given(value: Value, tensor: TensorType) -> TensorType:
+    """An input's type when it is handed a tensor."""
+    require(value.type.is_open or value.dtype is tensor.dtype, f"input '{value.name}' is {value.type}, not {tensor}")
+    return replace(value.type, dtype=tensor.dtype, shape=tensor.shape, is_open=tensor.is_open)
+
+
+def _infer(node: Node) -> list[Value]:
+    op, inputs = node.op, node.inputs
+    required, named, variadic = _arity(type(op))
+    require(required <= len(inputs) and (variadic or len(inputs) <= named), f"it cannot take {len(inputs)} inputs")
+    is_complete = None not in (*inputs[:required], *(() if op.omits_inputs else inputs[named:]))
+    require(is_complete or not op.is_defined, "it lacks an input that it needs")
+    if op.is_defined and any(value.type.is_open for value in node.operands):
+        raise NeedsRunError("only a run settles its inputs' shapes")
+    if isinstance(op, Procedure):
+        require(len(node.subgraphs) == op.subgraph_count, f"it has {len(node.subgraphs)} subgraphs")
+        results = op.infer(*inputs, callees=[functools.partial(_foresee_call, graph) for graph in node.subgraphs])
+    else:
+        results = op.infer(*inputs)
+    listed = [results] if isinstance(results, TensorType) else results
+    values = [each if isinstance(each, Value) else Value(each) for each in listed]
+    for value in values:
+        check_type(replace(value.type, quantization=None), "the result")
+    return values
+
+
+def _is_constant(node: Node) -> bool:
+    if isinstance(node.op, Procedure) or not node.op.is_defined:
+        return False
+    if not node.op.reads_data:
+        return not any(value.type.is_open for value in node.operands)
+    return all(value.data is not None and not value.is_state for value in node.operands)
+
+
+def _try_folding(node: Node) -> dict[Value, Value]:
+    try:
+        return _folded(node) if _is_constant(node) else {}
+    except UnsupportedError:
+        return {}
+
+
+def _folded(node: Node) -> dict[Value, Value]:
+    return {value: _holding(value, array) for value, array in zip(node.outputs, evaluate(node), strict=True)}
+
+
+def _holding(value: Value, array: Array) -> Value:
+    tensor = value.type
+    if tensor.is_open or tensor.shape != array.shape:
+        tensor = TensorType(DType.of(array), array.shape, tensor.quantization)
+    return Value(tensor, value.name, array, is_state=value.is_state)
 
 
 def _out(node: Node) -> TensorType | tuple[TensorType, ...]:
@@ -99,6 +199,10 @@ def _out(node: Node) -> TensorType | tuple[TensorType, ...]:
 def _reconcile(value: Value, inferred: TensorType, resized: bool) -> TensorType:
     """The inferred shape, with the quantisation that only the file can know."""
     carried = value.type
+    if inferred.is_open:
+        return replace(carried, is_open=carried.is_open or resized)
+    if carried.is_open:
+        return TensorType(inferred.dtype, inferred.shape, carried.quantization)
     if (carried.dtype, carried.shape) == (inferred.dtype, inferred.shape):
         return carried
     gives_way = resized or carried.free_axes or not carried.shape or carried.size == inferred.size

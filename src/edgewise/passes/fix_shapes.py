@@ -1,7 +1,6 @@
 """Give inputs other sizes along their free axes, and carry the change through the graph."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from edgewise import ops
 from edgewise.errors import InputError
@@ -10,21 +9,16 @@ from edgewise.units import format_shape
 
 
 def fix_shapes(graph: Graph, shapes: Mapping[Value, Shape]) -> Graph:
-    resized = {}
     for value, shape in shapes.items():
         if not admits(value.type, shape):
             remedy = "change only the axes marked ?" if value.type.free_axes else "export it again at that size"
             raise InputError(
                 f"input '{value.name}' is {describe_shape(value.type)}, so it cannot be {format_shape(shape)}; {remedy}"
             )
-        if shape != value.shape:
-            resized[value] = replace(value, type=replace(value.type, shape=shape))
-            check_type(resized[value].type, value.name)
-    if not resized:
+        check_type(value.type.reshaped(shape), value.name)
+    if all(shape == value.shape and not value.type.is_open for value, shape in shapes.items()):
         return graph
-    graph = graph.substituted(resized)
-    inferred = ops.infer_types(graph, resized=True)
-    return graph.substituted({value: replace(value, type=tensor) for value, tensor in inferred.items()})
+    return ops.retyped(graph, [v.type.reshaped(shapes[v]) if v in shapes else v.type for v in graph.inputs])
 
 
 def admits(tensor: TensorType, shape: Shape) -> bool:

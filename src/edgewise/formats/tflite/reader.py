@@ -1,7 +1,7 @@
 """From a TFLite file to a model: one node for each operator, and one value for each tensor, in the file's order."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,9 +28,9 @@ from edgewise.graph import (
     Value,
     check_type,
     validate,
+    validate_calls,
 )
 
-MAX_NESTING = 32
 T = TypeVar("T")
 
 
@@ -58,10 +58,9 @@ class _Reader:
             raise ModelError(f"its schema version is {self.table.version}, not {records.SCHEMA_VERSION}")
         if not self.graphs:
             raise ModelError("it holds no graph")
-        for index, graph in enumerate(self.graphs):
-            with located(f"subgraph {index}") if index else contextlib.nullcontext():
-                self.fill(graph)
-        _check_nesting(self.graphs)
+        self.for_each_graph(self.fill)
+        validate_calls(self.graphs)
+        self.for_each_graph(ops.settle_types)
 
         attachments, attached_bytes = read_attachments(self.content)
         record = ModelRecord(self.table, attachments)
@@ -80,6 +79,11 @@ class _Reader:
         source = Source("tflite", self.content, path, metadata_bytes, stale)
         return Model(tuple(self.graphs), tuple(signatures), plan, source, record)
 
+    def for_each_graph(self, step: Callable[[Graph], None]) -> None:
+        for index, graph in enumerate(self.graphs):
+            with located(f"subgraph {index}") if index else contextlib.nullcontext():
+                step(graph)
+
     def fill(self, graph: Graph) -> None:
         table: Table = graph.native
         graph.declared = values = [self.value(tensor) for tensor in table.tensors or ()]
@@ -88,8 +92,6 @@ class _Reader:
             value.data, value.encoded = None, value.stored  # the caller's array replaces whatever the file holds
         graph.nodes = [self.node(index, op, values) for index, op in enumerate(table.operators or ())]
         validate(graph)
-        for value, inferred in ops.infer_types(graph).items():
-            value.type = inferred
 
     def value(self, table: Table) -> Value:
         name = text(table.name)
@@ -176,13 +178,3 @@ def _at(items: Sequence[T], index: int, noun: str) -> T:
     if not 0 <= index < len(items):
         raise ModelError(f"the file is damaged (it names {noun} {index}, but has {len(items)})")
     return items[index]
-
-
-def _check_nesting(graphs: list[Graph]) -> None:
-    """A cycle never runs out of levels, so this finds those too."""
-    callees = {graph: {callee for node in graph.nodes for callee in node.subgraphs} for graph in graphs}
-    level = set(graphs)
-    for _ in range(MAX_NESTING + 1):
-        level = {callee for graph in level for callee in callees[graph]}
-    if level:
-        raise ModelError(f"its subgraphs call themselves, or nest deeper than the limit of {MAX_NESTING}")

@@ -8,9 +8,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgewise.errors import ModelError
 from edgewise.formats.tflite.records import Table
+from edgewise.graph import MAX_OPERATORS
 
 MAX_SUBGRAPHS = 4096
-MAX_OPERATORS = 100_000
 MAX_TABLES = 1_000_000
 
 

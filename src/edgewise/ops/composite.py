@@ -1,0 +1,55 @@
+"""Operators that are defined by other operators. This is how ONNX's and Core ML's come into the one graph."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from edgewise.graph import Array, Graph, Operator, TensorType, Value
+from edgewise.ops.builder import Builder
+from edgewise.ops.semantics import macs
+
+
+class _Expansion(Builder):
+    def _naming(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()  # the file's own operator is what an error should name
+
+    def graph(self, outputs: Sequence[Value]) -> Graph:
+        return Graph([], list(outputs), self._graph.nodes)
+
+    def foreseen(self, value: Value) -> Value:
+        return self._known.get(value, value)
+
+
+class Composite(Operator):
+    """Its types, cost and reference all follow from `expand`, and `normalise` puts that in its place."""
+
+    omits_inputs: ClassVar[bool] = True
+
+    @abstractmethod
+    def expand(self, net: Builder, *inputs: Value | None) -> Value | Sequence[Value]:
+        """Apply simpler operators to the inputs, whose shapes are known, and give one value for each output.
+
+        `net.known` gives the elements of an input that acts as an attribute. A result may be an input or a constant.
+        """
+
+    def expansion(self, *inputs: Value | None) -> Graph:
+        """Its nodes read the very values that were given."""
+        net, results = self._expand(inputs)
+        return net.graph(results)
+
+    def infer(self, *inputs: Value | None) -> list[Value]:
+        net, results = self._expand(inputs)
+        return [net.foreseen(result) for result in results]
+
+    def reference(self, out: TensorType | tuple[TensorType, ...], *inputs: Value | None) -> list[Array]:
+        net, results = self._expand(inputs)
+        return [net.known(result) for result in results]
+
+    def macs(self, out: TensorType | tuple[TensorType, ...], *inputs: Value | None) -> int:
+        return sum(map(macs, self.expansion(*inputs).nodes))
+
+    def _expand(self, inputs: Sequence[Value | None]) -> tuple[_Expansion, Sequence[Value]]:
+        net = _Expansion()
+        results = self.expand(net, *inputs)
+        return net, [results] if isinstance(results, Value) else results
