@@ -1,19 +1,18 @@
-"""Functions of one element at a time, and softmax."""
+"""Functions of one element at a time that networks put between their layers."""
 
+import functools
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from edgewise.errors import UnsupportedError
 from edgewise.graph import Array, DType, Operator, Quantization, TensorType, Value
 from edgewise.ops import fixedpoint as fp
-from edgewise.ops.common import Activation, centred, is_int8, require, saturate
-
-UNIT_INTERVAL = Quantization.of(1 / 256, -128)
-SIGNED_UNIT_INTERVAL = Quantization.of(1 / 128, 0)
+from edgewise.ops import tables
+from edgewise.ops.common import Activation, centred, real_elements, require, require_numbers, saturate, store, widened
 
 
 class Pointwise(Operator):
@@ -24,29 +23,26 @@ class Pointwise(Operator):
 
 
 class Nonlinearity(Pointwise):
-    int8_range: ClassVar[Quantization | None] = None
-    """The output's quantisation, where the runtime fixes it."""
-
     def infer(self, x: Value) -> TensorType:
-        fixed_range = self.int8_range if x.dtype is DType.INT8 else None
-        return TensorType(x.dtype, x.shape, fixed_range or x.type.quantization)
+        require_numbers(x)
+        return x.type
 
     def reference(self, out: TensorType, x: Value) -> Array:
-        if is_int8(x):
+        if out.is_quantized:
             return saturate(self.quantized(out, x), out)
-        return np.asarray(self.real(x.array.astype(np.float64)), np.float32)
+        return store(self.real(widened(x)), out)
 
     @abstractmethod
     def real(self, x: Array) -> Array: ...
 
-    @abstractmethod
-    def quantized(self, out: TensorType, x: Value) -> Array: ...
-
-
-def _single(numerator: float, denominator: float) -> fp.Multiplier:
-    """A ratio that the runtime works out in float32."""
-    require(denominator > 0, "its output has a scale of zero")
-    return fp.Multiplier.of(np.float32(numerator) / np.float32(denominator))
+    def quantized(self, out: TensorType, x: Value) -> Array:
+        """Before saturation. Without an integer method, the runtimes tabulate the real function in float32."""
+        require(out.scale > 0, "its output has a scale of zero")
+        if x.dtype is out.dtype is DType.INT16:
+            return tables.interpolated(self.real, x.type.scale, x.type.zero_point, out.scale)(x.array.astype(np.int64))
+        real = self.real(real_elements(x).astype(np.float64)).astype(np.float32)
+        steps = np.nan_to_num(real * (1 / np.float32(out.scale)))
+        return fp.round_half_away(steps).astype(np.float64) + out.zero_point
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ class Relu(Nonlinearity):
         return np.asarray(np.maximum(x, 0))
 
     def quantized(self, out: TensorType, x: Value) -> Array:
-        return self.real(_single(x.type.scale, out.scale).apply(centred(x))) + out.zero_point
+        return self.real(fp.single_ratio(x.type.scale, out.scale).apply(centred(x))) + out.zero_point
 
 
 @dataclass(frozen=True)
@@ -71,6 +67,68 @@ class Relu6(Nonlinearity):
         return Activation.RELU6.apply(x.array, x.type)
 
 
+class Clamp(Nonlinearity):
+    limits: ClassVar[tuple[int, int]]
+
+    def real(self, x: Array) -> Array:
+        return np.clip(x, *self.limits)
+
+    def quantized(self, out: TensorType, x: Value) -> Array:
+        rescaled = fp.single_ratio(x.type.scale, out.scale).apply(centred(x)) + out.zero_point
+        return np.clip(rescaled, *store(np.array(self.limits), out))
+
+
+@dataclass(frozen=True)
+class ReluN1To1(Clamp):
+    """x clamped to [-1, 1]."""
+
+    limits = (-1, 1)
+
+
+@dataclass(frozen=True)
+class Relu0To1(Clamp):
+    """x clamped to [0, 1]."""
+
+    limits = (0, 1)
+
+
+@dataclass(frozen=True)
+class Elu(Nonlinearity):
+    """x where it is positive, and exp(x) - 1 elsewhere."""
+
+    def real(self, x: Array) -> Array:
+        return np.where(x < 0, np.expm1(x), x)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gelu(Nonlinearity):
+    """x times the normal distribution's mass below x, or times an approximation of that by tanh."""
+
+    approximate: bool = False
+
+    def real(self, x: Array) -> Array:
+        if self.approximate:
+            return np.asarray(x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2)
+        return np.asarray(x * _erfc(-x / math.sqrt(2)) / 2)
+
+
+def _erfc(x: Array) -> Array:
+    """To about 13 digits."""
+    z = np.minimum(np.abs(x), _ERFC_REACH)
+    tail = np.exp(-x * x) * _scaled_erfc()(2 / (2 + z))
+    return np.where(x < 0, 2 - tail, tail)
+
+
+_ERFC_REACH = 25
+
+
+@functools.cache
+def _scaled_erfc() -> Callable[[Array], Array]:
+    """exp(z * z) * erfc(z) is smooth in t = 2 / (2 + z), so a short series follows it. NumPy has no erfc."""
+    exact = np.vectorize(lambda t: math.exp((2 / t - 2) ** 2) * math.erfc(2 / t - 2))
+    return np.polynomial.Chebyshev.interpolate(exact, 20, (2 / (2 + _ERFC_REACH), 1))
+
+
 @dataclass(frozen=True, kw_only=True)
 class LeakyRelu(Nonlinearity):
     """x where it is positive, and alpha * x elsewhere."""
@@ -79,15 +137,15 @@ class LeakyRelu(Nonlinearity):
 
     def infer(self, x: Value) -> TensorType:
         require(math.isfinite(self.alpha), "its slope is not finite")
-        return x.type
+        return super().infer(x)
 
     def real(self, x: Array) -> Array:
         return np.where(x > 0, x, x * np.float32(self.alpha))
 
     def quantized(self, out: TensorType, x: Value) -> Array:
         steps = centred(x)
-        above = _single(x.type.scale, out.scale)
-        below = _single(float(np.float32(x.type.scale) * np.float32(self.alpha)), out.scale)
+        above = fp.single_ratio(x.type.scale, out.scale)
+        below = fp.single_ratio(float(np.float32(x.type.scale) * np.float32(self.alpha)), out.scale)
         return np.where(steps >= 0, above.apply(steps), below.apply(steps)) + out.zero_point
 
 
@@ -100,7 +158,7 @@ class HardSwish(Nonlinearity):
 
     def quantized(self, out: TensorType, x: Value) -> Array:
         def multiplier16(scale: float) -> tuple[int, int]:
-            mantissa, exponent = _single(x.type.scale / 128, scale)
+            mantissa, exponent = fp.single_ratio(x.type.scale / 128, scale)
             return min((int(mantissa) + 2**15) >> 16, 2**15 - 1), int(exponent)
 
         def multiply16(a: Array, b: int) -> Array:
@@ -109,6 +167,8 @@ class HardSwish(Nonlinearity):
         def shift_left16(a: Array, count: int) -> Array:
             return np.asarray(np.clip(a << max(count, 0), -(2**15), 2**15 - 1))
 
+        if x.dtype.bits != 8:
+            return super().quantized(out, x)
         fine = centred(x) << 7
         (to_output, output_exponent), (to_gate, gate_exponent) = multiplier16(out.scale), multiplier16(3 / 2**15)
         require(output_exponent <= 0, "its output's scale is too fine for its input's")
@@ -117,6 +177,14 @@ class HardSwish(Nonlinearity):
         product = ((gate + 2**15) >> 1) * multiply16(fine, to_output)
         truncated = np.sign(product) * (np.abs(product) >> 15)
         return fp.shift_right(truncated, -output_exponent) + out.zero_point
+
+
+def _with_range(tensor: TensorType, byte_scale: float, steps_below_zero: int) -> TensorType:
+    """With the quantisation that the runtimes fix for the output."""
+    if not tensor.is_quantized:
+        return tensor
+    fixed = (byte_scale, tensor.dtype.limits[0] + steps_below_zero) if tensor.dtype.bits == 8 else (2**-15, 0)
+    return TensorType(tensor.dtype, tensor.shape, Quantization.of(*fixed))
 
 
 def _to_q4(x: Value) -> tuple[Array, Array]:
@@ -132,7 +200,8 @@ def _to_q4(x: Value) -> tuple[Array, Array]:
 class Logistic(Nonlinearity):
     """1 / (1 + exp(-x))."""
 
-    int8_range = UNIT_INTERVAL
+    def infer(self, x: Value) -> TensorType:
+        return _with_range(super().infer(x), 1 / 256, 0)
 
     def real(self, x: Array) -> Array:
         return np.asarray(np.exp(-np.logaddexp(0, -x)))
@@ -146,7 +215,8 @@ class Logistic(Nonlinearity):
 class Tanh(Nonlinearity):
     """The hyperbolic tangent."""
 
-    int8_range = SIGNED_UNIT_INTERVAL
+    def infer(self, x: Value) -> TensorType:
+        return _with_range(super().infer(x), 1 / 128, 128)
 
     def real(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))
@@ -154,42 +224,3 @@ class Tanh(Nonlinearity):
     def quantized(self, out: TensorType, x: Value) -> Array:
         q4, beyond = _to_q4(x)
         return np.where(beyond, beyond * 128, fp.shift_right(fp.tanh(q4, 4), 24))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Softmax(Operator):
-    """exp(beta * x), scaled to sum to 1 along the last axis. An int8 input may give int16."""
-
-    beta: float = 1.0
-    dtype: DType | None = None
-    """The output's, where it is not the input's."""
-    SUM_BITS: ClassVar[int] = 12
-    """The integer bits of the fixed-point sum."""
-
-    def infer(self, x: Value) -> TensorType:
-        require(x.rank > 0 and x.shape[-1] > 0, f"it needs an axis to sum over, but has {x.type}")
-        require(0 < self.beta < math.inf, f"its beta is {self.beta}")
-        dtype = self.dtype or x.dtype
-        require(dtype is x.dtype or (x.dtype, dtype) == (DType.INT8, DType.INT16), f"it turns {x.dtype} into {dtype}")
-        unit_interval = Quantization.of(2**-dtype.bits, dtype.limits[0]) if dtype.is_integer else None
-        return TensorType(dtype, x.shape, unit_interval)
-
-    def exponentials(self, x: Value) -> Array:
-        """In Q0, exp of an int8 element that lies 0, 1, ... 255 steps below the greatest of its row."""
-        multiplier = fp.Multiplier.of(min(float(np.float32(self.beta)) * x.type.scale * 2**26, 2**30 - 1))
-        if multiplier.exponent < 0:
-            raise UnsupportedError("its input's scale is too small for fixed-point arithmetic")
-        steps = np.arange(256)
-        counts = steps <= 31 * 2**26 >> int(multiplier.exponent)
-        return np.asarray(fp.exp_negative(multiplier.apply(-steps * counts), 5) * counts)
-
-    def reference(self, out: TensorType, x: Value) -> Array:
-        if not is_int8(x):
-            powers = np.exp((x.array - x.array.max(-1, keepdims=True).astype(np.float64)) * self.beta)
-            return np.asarray(powers / powers.sum(-1, keepdims=True), np.float32)
-        powers = self.exponentials(x)[x.array.max(-1, keepdims=True).astype(np.int64) - x.array]
-        total = fp.shift_right(powers, self.SUM_BITS).sum(-1, keepdims=True)
-        width = np.frexp(total)[1].astype(np.int64)  # total = (1 + fraction) * 2**(width - 1)
-        reciprocal = fp.shift_left(fp.two_over_one_plus((total << 31 >> (width - 1)) - 2**31), 1)
-        shift = width + self.SUM_BITS - 1 - out.dtype.bits
-        return saturate(fp.shift_right(fp.multiply(powers, reciprocal), shift) + out.dtype.limits[0], out)

@@ -6,9 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from edgewise.errors import ModelError
-from edgewise.graph import Array, Operator, TensorType, Value
-from edgewise.ops.common import Activation, centred, is_int8, require_same_dtype
+from edgewise.graph import Array, DType, Operator, TensorType, Value
+from edgewise.ops.common import Activation, broadcast, centred, require_numbers, require_same_dtype, saturate
 from edgewise.ops.fixedpoint import Multiplier, ratio
 
 
@@ -19,34 +18,46 @@ class Arithmetic(Operator):
 
     def infer(self, a: Value, b: Value) -> TensorType:
         require_same_dtype(a, b)
-        try:
-            return a.type.reshaped(np.broadcast_shapes(a.shape, b.shape))
-        except ValueError:
-            raise ModelError(f"it cannot broadcast {a.type} with {b.type}") from None
+        require_numbers(a)
+        return a.type.reshaped(broadcast(a, b))
 
     def reference(self, out: TensorType, a: Value, b: Value) -> Array:
-        if out.is_quantized and is_int8(a, b):
+        if out.is_quantized and out.dtype.bits <= 16:
             return self.activation.apply(self.quantized(out, a, b) + out.zero_point, out)
-        return self.activation.apply(self.function(a.array, b.array), out)
+        return self.activation.apply(self.function(a.array, b.array), TensorType(out.dtype, out.shape))
 
     @abstractmethod
     def quantized(self, out: TensorType, a: Value, b: Value) -> Array:
-        """The int8 result, before the output's zero point and clamp."""
+        """The quantised result, before the output's zero point and clamp."""
+
+
+def common_scale(a: Value, b: Value) -> float:
+    return 2 * max(a.type.scale, b.type.scale)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Additive(Arithmetic):
-    """In int8, both sides come to a common scale with 20 bits to spare, and the result is rescaled."""
+    """Quantised sides come to a common scale with 20 bits to spare (15 in int16), and the result is rescaled."""
 
     HEADROOM: ClassVar[int] = 20
 
+    @classmethod
+    def headroom(cls, x: Value) -> int:
+        return 15 if x.dtype is DType.INT16 else cls.HEADROOM
+
+    @classmethod
+    def rescale_total(cls, total: Array, x: Value, out: TensorType) -> Array:
+        """A sum of many centred elements that all have x's scale. It wraps in 32 bits, as on the device."""
+        multiplier = ratio(2 * x.type.scale, out.scale * 2 ** cls.headroom(x))
+        return saturate(multiplier.apply(total << cls.headroom(x) - 1) + out.zero_point, out)
+
     def multipliers(self, out: TensorType, a: Value, b: Value) -> tuple[Multiplier, Multiplier, Multiplier]:
-        common = 2 * max(a.type.scale, b.type.scale)
-        return ratio(a.type.scale, common), ratio(b.type.scale, common), ratio(common, out.scale * 2**self.HEADROOM)
+        common, spare = common_scale(a, b), 2 ** self.headroom(a)
+        return ratio(a.type.scale, common), ratio(b.type.scale, common), ratio(common, out.scale * spare)
 
     def quantized(self, out: TensorType, a: Value, b: Value) -> Array:
         left, right, result = self.multipliers(out, a, b)
-        sides = left.apply(centred(a) << self.HEADROOM), right.apply(centred(b) << self.HEADROOM)
+        sides = left.apply(centred(a) << self.headroom(a)), right.apply(centred(b) << self.headroom(a))
         return result.apply(self.function(*sides))
 
 

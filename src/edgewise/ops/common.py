@@ -6,7 +6,7 @@ from enum import Enum
 import numpy as np
 
 from edgewise.errors import ModelError, UnsupportedError
-from edgewise.graph import Array, DType, TensorType, Value
+from edgewise.graph import Array, DType, Shape, TensorType, Value
 from edgewise.ops.fixedpoint import round_half_away
 
 
@@ -22,6 +22,7 @@ class Activation(Enum):
         """The range in the numbers that `out` stores."""
         low, high = self.value
         if out.is_quantized:
+            require(out.scale > 0, "its output has a scale of zero")
             low, high = quantize(np.array([low, high]), out).tolist()
         elif out.dtype.is_integer:
             least, greatest = out.dtype.limits
@@ -29,15 +30,46 @@ class Activation(Enum):
         return low, high
 
     def apply(self, x: Array, out: TensorType) -> Array:
-        return np.asarray(np.clip(x, *self.bounds(out))).astype(out.dtype.numpy)
+        is_unbounded = self is Activation.NONE and not out.is_quantized
+        return np.asarray(x if is_unbounded else np.clip(x, *self.bounds(out))).astype(out.dtype.numpy, copy=False)
 
 
-def quantize(real: Array, out: TensorType) -> Array:
+def scales_of(tensor: TensorType) -> tuple[Array, Array]:
+    """Its scales and zero points, in a shape that broadcasts against it."""
+    if (quantization := tensor.quantization) is None:
+        raise ModelError(f"its {tensor} tensor has no scale")
+    along = [-1, *[1] * (len(tensor.shape) - quantization.axis - 1)] if quantization.per_channel else []
+    if quantization.per_channel and tensor.shape[quantization.axis :][:1] != (len(quantization.scales),):
+        raise ModelError(f"its {tensor} tensor has {len(quantization.scales)} scales along axis {quantization.axis}")
+    return np.reshape(quantization.scales, along), np.reshape(quantization.zero_points, along)
+
+
+def quantize(real: Array, out: TensorType, *, ties_to_even: bool = False) -> Array:
     """The division is in float32, as on the device."""
-    require(out.scale > 0, "its output has a scale of zero")
+    scales, zero_points = scales_of(out)
+    require(scales.all(), "its output has a scale of zero")
     with np.errstate(over="ignore"):
-        steps = np.nan_to_num(real.astype(np.float32) / np.float32(out.scale))
-    return saturate(round_half_away(steps).astype(np.float64) + out.zero_point, out)
+        steps = np.nan_to_num(np.asarray(real, np.float32) / scales.astype(np.float32))
+    return saturate((np.rint(steps) if ties_to_even else round_half_away(steps)).astype(np.float64) + zero_points, out)
+
+
+def real_elements(x: Value) -> Array:
+    """The numbers that x stands for: float32 if it is quantised, and else its own elements."""
+    if not x.type.is_quantized:
+        return x.array
+    scales, zero_points = scales_of(x.type)
+    return np.asarray((x.array - zero_points) * scales, np.float32)
+
+
+def widened(x: Value) -> Array:
+    """The numbers that x stands for, with floats in float64 so that a long sum loses nothing."""
+    elements = real_elements(x)
+    return elements.astype(np.float64) if elements.dtype.kind == "f" else elements
+
+
+def store(real: Array, out: TensorType) -> Array:
+    """Real numbers in the output's number format."""
+    return quantize(real, out) if out.is_quantized else np.asarray(real).astype(out.dtype.numpy, copy=False)
 
 
 def saturate(x: Array, out: TensorType) -> Array:
@@ -63,6 +95,24 @@ def require_same_dtype(first: Value, *others: Value) -> None:
         require(other.dtype is first.dtype, f"it mixes {first.dtype} with {other.dtype}")
 
 
+def require_dtype(x: Value, *allowed: DType) -> None:
+    require(x.dtype in allowed, f"it needs {' or '.join(allowed)} in '{x.name}', which is {x.type}")
+
+
+def require_numbers(*values: Value) -> None:
+    for x in values:
+        if x.dtype in (DType.COMPLEX64, DType.COMPLEX128):
+            raise UnsupportedError("edgewise does not compute it with complex numbers")
+        require(x.dtype.is_float or x.dtype.is_integer, f"it needs numbers in '{x.name}', which is {x.type}")
+
+
+def broadcast(*values: Value) -> Shape:
+    try:
+        return np.broadcast_shapes(*{value.shape for value in values})
+    except ValueError:
+        raise ModelError(f"it cannot broadcast {' with '.join(str(value.type) for value in values)}") from None
+
+
 def is_int8(*values: Value) -> bool:
     """True if all are int8 and False if all are float32; other number formats have no arithmetic here."""
     dtypes = list(dict.fromkeys(value.dtype for value in values))
@@ -75,6 +125,17 @@ def integers(x: Value) -> list[int]:
     """The elements of a small operand that gives axes, sizes or positions."""
     require(x.dtype.is_integer and x.type.size <= 64, f"'{x.name}' should be a few integers, but is {x.type}")
     return [int(element) for element in x.array.ravel()]
+
+
+def integer(x: Value) -> int:
+    require(x.type.size == 1, f"'{x.name}' should be one integer, but is {x.type}")
+    return integers(x)[0]
+
+
+def sizes_in(x: Value) -> Shape:
+    sizes = integers(x)
+    require(min(sizes, default=0) >= 0, f"its sizes {sizes} include a negative one")
+    return tuple(sizes)
 
 
 def resolve_axis(axis: int, rank: int) -> int:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgewise.errors import ModelError
+from edgewise.errors import UnsupportedError
 from edgewise.graph import Array, DType, TensorType, Value
 from edgewise.ops.activations import Pointwise
-from edgewise.ops.common import centred, quantize, require, saturate
+from edgewise.ops.common import centred, quantize, real_elements, require, saturate
 from edgewise.ops.fixedpoint import ratio
 
 
@@ -16,6 +16,8 @@ class Quantize(Pointwise):
     """From float, or from another quantisation, to the output's."""
 
     dtype: DType = DType.INT8
+    ties_to_even: bool = False
+    """As ONNX rounds. TFLite rounds ties away from zero."""
 
     def infer(self, x: Value) -> TensorType:
         require(self.dtype.is_integer, f"it cannot quantise to {self.dtype}")
@@ -24,7 +26,7 @@ class Quantize(Pointwise):
 
     def reference(self, out: TensorType, x: Value) -> Array:
         if x.dtype.is_float:
-            return quantize(x.array, out)
+            return quantize(x.array, out, ties_to_even=self.ties_to_even)
         return saturate(ratio(x.type.scale, out.scale).apply(centred(x)) + out.zero_point, out)
 
 
@@ -37,10 +39,21 @@ class Dequantize(Pointwise):
         return TensorType(DType.FLOAT32, x.shape)
 
     def reference(self, out: TensorType, x: Value) -> Array:
-        if x.dtype.is_float:
-            return x.array.astype(np.float32)
-        if (quantization := x.type.quantization) is None:
-            raise ModelError(f"its input '{x.name}' has no scale")
-        along = [-1 if axis == quantization.axis else 1 for axis in range(x.rank)]
-        scales, zero_points = (np.reshape(v, along) for v in (quantization.scales, quantization.zero_points))
-        return np.asarray((x.array - zero_points) * scales, np.float32)
+        require(x.dtype.is_float or x.type.is_quantized, f"its input '{x.name}' has no scale")
+        return real_elements(x).astype(np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cast(Pointwise):
+    """The stored elements in another type, whatever their scale. Floats truncate, and integers wrap."""
+
+    dtype: DType = DType.FLOAT32
+
+    def infer(self, x: Value) -> TensorType:
+        for dtype in (x.dtype, self.dtype):
+            if not (dtype.is_float or dtype.is_integer or dtype is DType.BOOL):
+                raise UnsupportedError(f"edgewise cannot cast {x.dtype} to {self.dtype}")
+        return TensorType(self.dtype, x.shape)
+
+    def reference(self, out: TensorType, x: Value) -> Array:
+        return x.array.astype(self.dtype.numpy)

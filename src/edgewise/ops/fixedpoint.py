@@ -39,11 +39,31 @@ class Multiplier(NamedTuple):
         amplified = wrap32(wrap32(x) << np.maximum(self.exponent, 0))
         return shift_right(multiply(amplified, self.mantissa), np.maximum(-self.exponent, 0))
 
+    def apply_wide(self, x: Array) -> Array:
+        """For 64-bit sums: the mantissa is cut to 16 bits, and the product is rounded once."""
+        short, shift = np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1), np.maximum(15 - self.exponent, 1)
+        return wrap32((x * short + (1 << shift - 1)) >> shift)
+
+    def shifted(self, count: Array | int) -> "Multiplier":
+        """The factor times 2**count."""
+        return Multiplier(self.mantissa, np.maximum(self.exponent + count, -62))
+
 
 def ratio(numerator: npt.ArrayLike, denominator: float) -> Multiplier:
     if denominator <= 0:
         raise ModelError("its output has a scale of zero")
     return Multiplier.of(np.asarray(numerator, np.float64) / denominator)
+
+
+def single_ratio(numerator: float, denominator: float) -> Multiplier:
+    """A ratio that the runtime works out in float32."""
+    if denominator <= 0:
+        raise ModelError("its output has a scale of zero")
+    return Multiplier.of(np.float32(numerator) / np.float32(denominator))
+
+
+def bit_length(x: Array) -> Array:
+    return np.asarray(np.frexp(x)[1], np.int64)
 
 
 def wrap32(x: Array) -> Array:
@@ -67,7 +87,7 @@ def shift_right(x: Array, count: Array | int) -> Array:
     return np.asarray(np.sign(x) * ((np.abs(x) + half) >> count))
 
 
-def shift_left(x: Array, count: int) -> Array:
+def shift_left(x: Array, count: Array | int) -> Array:
     return np.asarray(np.clip(x << count, INT32_MIN, INT32_MAX))
 
 
@@ -101,6 +121,38 @@ def two_over_one_plus(x: Array) -> Array:
     for _ in range(NEWTON_STEPS):
         estimate = estimate + shift_left(multiply(estimate, fixed(1, 2) - multiply(half, estimate)), 2)
     return estimate
+
+
+def reciprocal(x: Array) -> Array:
+    """In Q0, one over a positive x that has been scaled by a power of two into [1, 2)."""
+    return shift_left(two_over_one_plus((x << 31 >> (bit_length(x) - 1)) - 2**31), 1)
+
+
+def inverse_sqrt(x: Array) -> Multiplier:
+    """1 / sqrt(x) for a whole x, by five steps of Newton's method in Q3. Below 1, it is 1."""
+    pairs = (29 - bit_length(np.maximum(x, 1))) // 2  # of bits, to bring x into [2**27, 2**29)
+    half = shift_right(np.where(pairs < 0, x >> np.abs(2 * pairs), x << np.abs(2 * pairs)) >> 1, 1)
+    root = np.full_like(half, fixed(1, 3))
+    for _ in range(5):
+        cube = shift_left(multiply(multiply(root, root), root), 6)
+        root = shift_left(multiply(root, fixed(1.5, 3)) - multiply(half, cube), 3)
+    mantissa = multiply(root, fixed(math.sqrt(0.5))) << np.maximum(pairs - 11, 0)
+    return Multiplier(np.where(x > 1, mantissa, INT32_MAX), np.where(x > 1, np.minimum(pairs - 11, 0), 0))
+
+
+def log(x: Array, integer_bits: int, result_bits: int) -> Array:
+    """log(x) for x >= 1: x is split into a power of sqrt(2) and a rest near 2**-0.25, which takes a rational fit."""
+    root_half, centre, sum_bits = fixed(math.sqrt(0.5)), fixed(0.5**0.25), result_bits + 1
+    room, lower_room = 31 - bit_length(x), 31 - bit_length(multiply(x, root_half))
+    rest = np.minimum(shift_left(multiply(shift_left(x, room), root_half), 1), shift_left(x, lower_room))
+    quarters = np.maximum(4 * (integer_bits - room) - 3, 4 * (integer_bits - lower_room) - 1)
+    mean, gap = (rest + centre + 1) >> 1, 2 * (rest - centre)
+    square = multiply(gap, gap)
+    top = multiply(gap, rest) + multiply(multiply(gap, square), fixed(11 / 240 * 2**0.25))
+    slope = fixed(2 * 0.5**0.25 - 2**0.25)
+    bottom = multiply(mean, slope + gap + multiply(square, fixed(2**0.25 / 20))) + multiply(gap, fixed(2**0.25 / 4))
+    fit = multiply(shift_right(top, sum_bits), shift_left(two_over_one_plus(bottom), 1))
+    return shift_left(multiply(quarters << 29 - sum_bits, fixed(math.log(2))) + fit, 1)
 
 
 def logistic(x: Array, integer_bits: int) -> Array:

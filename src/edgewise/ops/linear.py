@@ -1,5 +1,6 @@
 """Operators that multiply by weights: convolution, depthwise convolution and the dense layer."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -8,61 +9,112 @@ import numpy as np
 
 from edgewise.errors import UnsupportedError
 from edgewise.graph import Array, DType, Operator, TensorType, Value
-from edgewise.ops.common import Activation, centred, is_int8, require, require_rank
+from edgewise.ops.common import Activation, centred, require, require_numbers, require_rank, scales_of
 from edgewise.ops.fixedpoint import Multiplier, ratio
+from edgewise.ops.hybrid import is_hybrid, rounded_rows, signed_steps
 from edgewise.ops.window import Padding, Pair, Window
 
 
 @dataclass(frozen=True, kw_only=True)
-class Linear(Operator):
-    """activation(sum of x * weights + bias). In int8 the sum is exact in 32 bits, and then rescaled."""
+class Weighted(Operator):
+    """activation(sum of x * weights + bias). A quantised sum is exact, and then rescaled.
+
+    The number formats are plain, int8, int16 with int8 weights, uint8 whose weights have a zero point, and dynamic
+    range, which is float with quantised weights.
+    """
 
     activation: Activation = Activation.NONE
     channel_axis: ClassVar[int] = 0
     """The weights' axis of output channels."""
 
+    def check(self, x: Value, weights: Value, bias: Value | None) -> None:
+        require_numbers(x, weights)
+        require(weights.type.size, "its weights are empty")
+        if bias is not None:
+            require_numbers(bias)
+            channels = weights.shape[self.channel_axis]
+            require(bias.type.size == channels, f"it has {channels} channels, but a bias of {bias.type}")
+
+    def is_quantized(self, x: Value, weights: Value, bias: Value | None) -> bool:
+        """Whether its sums are integers that are rescaled."""
+        if x.dtype.is_integer and (weights.dtype.is_float or (bias is not None and bias.dtype.is_float)):
+            raise UnsupportedError(f"edgewise cannot apply float weights or biases to {x.dtype}")
+        if bias is not None and x.dtype.is_float and not bias.dtype.is_float:
+            raise UnsupportedError(f"edgewise cannot add a bias of {bias.dtype} to {x.dtype} products")
+        return x.type.is_quantized
+
+    def factors(self, x: Value, weights: Value) -> tuple[Array, Array]:
+        """What is multiplied, in float64, which holds any quantised sum exactly."""
+        if is_hybrid(x, weights):
+            samples = x.array.reshape(-1, self.sample_size(x, weights))
+            rounded = rounded_rows(samples, self.rounds_asymmetrically(weights))
+            return rounded.reshape(x.shape), signed_steps(weights) * scales_of(weights.type)[0]
+        if x.type.is_quantized:
+            return centred(x).astype(np.float64), weights.array.astype(np.float64) - scales_of(weights.type)[1]
+        return x.array.astype(np.float64), weights.array.astype(np.float64)
+
+    def finish(self, sums: Array, out: TensorType, x: Value, weights: Value, bias: Value | None) -> Array:
+        sums = sums.reshape(out.shape) + (0 if bias is None else bias.array.ravel())
+        if self.is_quantized(x, weights, bias):
+            multiplier = self.multiplier(out, x, weights)
+            is_wide = x.dtype is DType.INT16 and self.sums_in_64_bits(bias)
+            sums = (multiplier.apply_wide if is_wide else multiplier.apply)(sums.astype(np.int64)) + out.zero_point
+        return self.activation.apply(sums, out)
+
+    def multiplier(self, out: TensorType, x: Value, weights: Value) -> Multiplier:
+        """From the sums' scale to the output's."""
+        scales = self.weight_scales(weights)
+        if len(scales) == 1 and self.multiplies_scales_in_float32(x):
+            return ratio(np.float32(x.type.scale) * scales.astype(np.float32), out.scale)
+        return ratio(x.type.scale * scales, out.scale)
+
+    def weight_scales(self, weights: Value) -> Array:
+        quantization = weights.type.quantization
+        if quantization is None or (any(quantization.zero_points) and weights.dtype is not DType.UINT8):
+            raise UnsupportedError("edgewise needs quantised weights to have scales, and signed ones zero points of 0")
+        if quantization.per_channel and quantization.axis != self.channel_axis:
+            raise UnsupportedError("edgewise needs the weights' scales to follow the output channels")
+        return np.array(quantization.scales)
+
+    def multiplies_scales_in_float32(self, x: Value) -> bool:
+        """As GetQuantizedConvolutionMultipler does, where the weights have a single scale."""
+        return x.dtype is DType.UINT8
+
+    def sums_in_64_bits(self, bias: Value | None) -> bool:
+        """For an int16 input."""
+        return bias is not None and bias.dtype is DType.INT64
+
+    def sample_size(self, x: Value, weights: Value) -> int:
+        """With dynamic range, how many elements of x are rounded with one scale."""
+        return math.prod(x.shape[1:])
+
+    def rounds_asymmetrically(self, weights: Value) -> bool:
+        """With dynamic range, whether x is rounded with a zero point."""
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Weighted):
+    """A layer whose inputs are x, its weights, and perhaps a bias."""
+
     @abstractmethod
     def output_shape(self, x: Value, weights: Value) -> tuple[int, ...]: ...
 
     @abstractmethod
-    def accumulate(self, x: Value, weights: Value, elements: Array) -> Array:
-        """The sums, given x's elements in float64, which holds any 32-bit sum exactly."""
+    def accumulate(self, x: Value, weights: Value, elements: Array, filters: Array) -> Array:
+        """The sums, given the `factors` of x and of the weights."""
 
     def infer(self, x: Value, weights: Value, bias: Value | None = None) -> TensorType:
-        require(x.type.size and weights.type.size, "its input or its weights are empty")
+        require(weights.type.size, "its weights are empty")
         shape = self.output_shape(x, weights)
-        if bias is not None:
-            require(bias.type.size == shape[-1], f"it has {shape[-1]} channels, but a bias of {bias.type}")
+        self.check(x, weights, bias)
         return x.type.reshaped(shape)
 
     def macs(self, out: TensorType, x: Value, weights: Value, bias: Value | None = None) -> int:
         return out.size * weights.type.size // weights.shape[self.channel_axis]
 
     def reference(self, out: TensorType, x: Value, weights: Value, bias: Value | None = None) -> Array:
-        quantized = self.is_quantized(x, weights, bias)
-        sums = self.accumulate(x, weights, (centred(x) if quantized else x.array).astype(np.float64))
-        sums = sums.reshape(out.shape) + (0 if bias is None else bias.array.ravel())
-        if quantized:
-            sums = self.multiplier(out, x, weights).apply(sums.astype(np.int64)) + out.zero_point
-        return self.activation.apply(sums, out)
-
-    def is_quantized(self, x: Value, weights: Value, bias: Value | None) -> bool:
-        quantized = is_int8(x, weights)
-        if bias is not None and bias.dtype is not (DType.INT32 if quantized else DType.FLOAT32):
-            raise UnsupportedError(f"edgewise cannot add a bias of {bias.dtype} to {x.dtype} products")
-        return quantized
-
-    def multiplier(self, out: TensorType, x: Value, weights: Value) -> Multiplier:
-        """From the sums' scale to the output's."""
-        return ratio(x.type.scale * self.weight_scales(weights), out.scale)
-
-    def weight_scales(self, weights: Value) -> Array:
-        quantization = weights.type.quantization
-        if quantization is None or any(quantization.zero_points):
-            raise UnsupportedError("edgewise needs int8 weights to have scales, and zero points of 0")
-        if quantization.per_channel and quantization.axis != self.channel_axis:
-            raise UnsupportedError("edgewise needs the weights' scales to follow the output channels")
-        return np.array(quantization.scales)
+        return self.finish(self.accumulate(x, weights, *self.factors(x, weights)), out, x, weights, bias)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +131,8 @@ class Convolution(Linear):
 
     def output_shape(self, x: Value, weights: Value) -> tuple[int, ...]:
         window = self.window(x, weights)
-        require(self.matches(x, weights), f"its weights of {weights.type} do not suit an input of {x.type}")
+        suits = x.shape[3] and self.matches(x, weights)
+        require(suits, f"its weights of {weights.type} do not suit an input of {x.type}")
         return x.shape[0], window.rows.outputs, window.columns.outputs, weights.shape[self.channel_axis]
 
     @abstractmethod
@@ -94,15 +147,17 @@ class Conv(Convolution):
         groups, left_over = divmod(x.shape[3], weights.shape[3])
         return left_over == 0 and weights.shape[0] % groups == 0
 
-    def accumulate(self, x: Value, weights: Value, elements: Array) -> Array:
-        _, height, width, depth = weights.shape
-        groups = x.shape[3] // depth
-        filters = weights.array.astype(np.float64).reshape(groups, -1, height, width, depth)
-        sums = sum(
-            seen.reshape(-1, groups, depth).swapaxes(0, 1) @ filters[:, :, row, column].swapaxes(1, 2)
-            for row, column, seen in self.window(x, weights).views(elements, 0)
-        )
-        return np.swapaxes(sums, 0, 1)
+    def accumulate(self, x: Value, weights: Value, elements: Array, filters: Array) -> Array:
+        depth = weights.shape[3]
+        groups, sums = x.shape[3] // depth, np.zeros(self.output_shape(x, weights))
+        for (row, column), outputs, inputs in self.window(x, weights).overlaps():
+            seen = elements[inputs].reshape(-1, groups, depth).swapaxes(0, 1)
+            products = seen @ filters[:, row, column].reshape(groups, -1, depth).mT
+            sums[outputs] += products.swapaxes(0, 1).reshape(sums[outputs].shape)
+        return sums
+
+    def rounds_asymmetrically(self, weights: Value) -> bool:
+        return np.ptp(scales_of(weights.type)[0]).item() != 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,10 +169,14 @@ class DepthwiseConv(Convolution):
     def matches(self, x: Value, weights: Value) -> bool:
         return weights.shape[0] == 1 and weights.shape[3] % x.shape[3] == 0
 
-    def accumulate(self, x: Value, weights: Value, elements: Array) -> Array:
-        repeated = elements.repeat(weights.shape[3] // x.shape[3], axis=3)
-        views = self.window(x, weights).views(repeated, 0)
-        return np.asarray(sum(seen * weights.array[0, row, column] for row, column, seen in views))
+    def accumulate(self, x: Value, weights: Value, elements: Array, filters: Array) -> Array:
+        sums = np.zeros(self.output_shape(x, weights))
+        for (row, column), outputs, inputs in self.window(x, weights).overlaps():
+            sums[outputs] += elements[inputs].repeat(weights.shape[3] // x.shape[3], axis=3) * filters[0, row, column]
+        return sums
+
+    def sums_in_64_bits(self, bias: Value | None) -> bool:
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +185,8 @@ class Dense(Linear):
 
     keep_dims: bool = False
     """Keep x's leading axes, instead of flattening them into one."""
+    asymmetric_inputs: bool = False
+    """With dynamic range, the rows of x are rounded with a zero point."""
 
     def output_shape(self, x: Value, weights: Value) -> tuple[int, ...]:
         require_rank(weights, 2)
@@ -134,12 +195,14 @@ class Dense(Linear):
         require(suits, f"its weights of {weights.type} do not suit an input of {x.type}")
         return (*x.shape[:-1], channels) if self.keep_dims else (x.type.size // depth, channels)
 
-    def accumulate(self, x: Value, weights: Value, elements: Array) -> Array:
-        return np.asarray(elements.reshape(-1, weights.shape[1]) @ weights.array.astype(np.float64).T)
+    def accumulate(self, x: Value, weights: Value, elements: Array, filters: Array) -> Array:
+        return np.asarray(elements.reshape(-1, weights.shape[1]) @ filters.T)
 
-    def multiplier(self, out: TensorType, x: Value, weights: Value) -> Multiplier:
-        scales = self.weight_scales(weights)
-        if len(scales) > 1:
-            return super().multiplier(out, x, weights)
-        # With a single scale the runtime multiplies in float32 (GetQuantizedConvolutionMultipler).
-        return ratio(np.float32(x.type.scale) * scales.astype(np.float32), out.scale)
+    def multiplies_scales_in_float32(self, x: Value) -> bool:
+        return True
+
+    def sample_size(self, x: Value, weights: Value) -> int:
+        return weights.shape[1]
+
+    def rounds_asymmetrically(self, weights: Value) -> bool:
+        return self.asymmetric_inputs

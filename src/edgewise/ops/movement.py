@@ -9,7 +9,7 @@ import numpy as np
 
 from edgewise.errors import ModelError, UnsupportedError
 from edgewise.graph import Array, DType, Operator, TensorType, Value
-from edgewise.ops.common import integers, require, require_same_dtype, resolve_axis
+from edgewise.ops.common import integers, require, resolve_axis
 
 
 class Reshaping(Operator):
@@ -63,6 +63,14 @@ class ExpandDims(Reshaping):
         return x.type.reshaped((*x.shape[:at], 1, *x.shape[at:]))
 
 
+@dataclass(frozen=True)
+class Reinterpret(Reshaping):
+    """The same elements, under the output's quantisation or under none."""
+
+    def infer(self, x: Value) -> TensorType:
+        return TensorType(x.dtype, x.shape)
+
+
 class View(Operator):
     """A strided view of the first input, so that one copying kernel serves every such operator."""
 
@@ -92,6 +100,16 @@ class Transpose(View):
         order = [resolve_axis(axis, array.ndim) for axis in _per_axis(array, operands, 1)[0]]
         require(len(set(order)) == array.ndim, f"{order} is not an order of axes")
         return array.transpose(order)
+
+
+@dataclass(frozen=True)
+class Reverse(View):
+    """x backwards along the axes that the second input lists."""
+
+    def view(self, array: Array, *operands: Value) -> Array:
+        require(len(operands) == 1, f"it has {len(operands) + 1} inputs, not 2")
+        axes = {resolve_axis(axis, array.ndim) for axis in integers(operands[0])}
+        return np.asarray(array[(*(slice(None, None, -1 if axis in axes else 1) for axis in range(array.ndim)), ...)])
 
 
 @dataclass(frozen=True)
@@ -144,7 +162,7 @@ class Pad(Operator):
 
     def amounts(self, x: Value, amounts: Value) -> list[tuple[int, int]]:
         flat = integers(amounts)
-        require(len(flat) == 2 * x.rank > 0 and min(flat) >= 0, f"it cannot pad {x.type} by {flat}")
+        require(len(flat) == 2 * x.rank and min(flat, default=0) >= 0, f"it cannot pad {x.type} by {flat}")
         return list(zip(flat[::2], flat[1::2], strict=True))
 
     def border(self, out: TensorType, fill: Value | None) -> Array:
@@ -157,47 +175,26 @@ class Pad(Operator):
         return x.type.reshaped(size + sum(pair) for size, pair in zip(x.shape, self.amounts(x, amounts), strict=True))
 
     def reference(self, out: TensorType, x: Value, amounts: Value, fill: Value | None = None) -> Array:
-        return np.pad(x.array, self.amounts(x, amounts), constant_values=self.border(out, fill))
+        padded = np.full(out.shape, self.border(out, fill))
+        pairs = zip(self.amounts(x, amounts), x.shape, strict=True)
+        padded[tuple(slice(before, before + size) for (before, _), size in pairs)] = x.array
+        return padded
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concat(Operator):
-    """The inputs joined along `axis`. Quantised ones must share the output's scale."""
+class MirrorPad(Operator):
+    """x within its own reflection, which starts with the edge itself if `repeats_edge`."""
 
-    axis: int = -1
+    repeats_edge: bool = False
 
-    def infer(self, first: Value, *others: Value) -> TensorType:
-        require_same_dtype(first, *others)
-        axis = resolve_axis(self.axis, first.rank)
-        before, after = first.shape[:axis], first.shape[axis + 1 :]
-        for other in others:
-            joins = (other.rank, other.shape[:axis], other.shape[axis + 1 :]) == (first.rank, before, after)
-            require(joins, f"it cannot join {first.type} and {other.type} along axis {axis}")
-        return first.type.reshaped((*before, sum(part.shape[axis] for part in (first, *others)), *after))
+    def infer(self, x: Value, amounts: Value) -> TensorType:
+        for size, pair in zip(x.shape, Pad().amounts(x, amounts), strict=True):
+            require(size or not any(pair), "it cannot reflect an empty axis")
+        return Pad().infer(x, amounts)
 
-    def require_one_scale(self, out: TensorType, *parts: Value) -> None:
-        if out.is_quantized and any(part.type.quantization != out.quantization for part in parts):
-            raise UnsupportedError("it joins tensors of different scales")
-
-    def reference(self, out: TensorType, *parts: Value) -> Array:
-        self.require_one_scale(out, *parts)
-        return np.concatenate([part.array for part in parts], self.axis)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stack(Operator):
-    """Inputs of one shape, joined along a new axis."""
-
-    axis: int = 0
-
-    def infer(self, first: Value, *others: Value) -> TensorType:
-        require_same_dtype(first, *others)
-        require(all(other.shape == first.shape for other in others), "its inputs differ in shape")
-        axis = resolve_axis(self.axis, first.rank + 1)
-        return first.type.reshaped((*first.shape[:axis], 1 + len(others), *first.shape[axis:]))
-
-    def reference(self, out: TensorType, *parts: Value) -> Array:
-        return np.stack([part.array for part in parts], self.axis)
+    def reference(self, out: TensorType, x: Value, amounts: Value) -> Array:
+        pairs = Pad().amounts(x, amounts)
+        return np.pad(x.array, pairs, "symmetric" if self.repeats_edge else "reflect") if pairs else x.array.copy()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,3 +213,18 @@ class ShapeOf(Operator):
 
     def reference(self, out: TensorType, x: Value) -> Array:
         return np.array(x.shape, self.dtype.numpy)
+
+
+@dataclass(frozen=True)
+class RankOf(Operator):
+    """How many axes x has."""
+
+    @property
+    def reads_data(self) -> bool:
+        return False
+
+    def infer(self, x: Value) -> TensorType:
+        return TensorType(DType.INT32, ())
+
+    def reference(self, out: TensorType, x: Value) -> Array:
+        return np.array(x.rank, np.int32)

@@ -1,19 +1,17 @@
-"""Pooling, and the mean over axes."""
+"""Pooling."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgewise.graph import Array, Operator, TensorType, Value
-from edgewise.ops.common import Activation, centred, integers, is_int8, require, require_rank, resolve_axis, saturate
-from edgewise.ops.fixedpoint import Multiplier, ratio
+from edgewise.ops.common import Activation, require, require_numbers, require_rank
 from edgewise.ops.window import Padding, Pair, Window
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(Operator):
-    """Padding takes no part in a pool, and int8 elements keep their scale."""
+    """Padding takes no part in a pool, and quantised elements keep their scale."""
 
     size: Pair
     stride: Pair = (1, 1)
@@ -28,8 +26,26 @@ class Pool(Operator):
         return window
 
     def infer(self, x: Value) -> TensorType:
+        require_numbers(x)
         window = self.window(x)
         return x.type.reshaped((x.shape[0], window.rows.outputs, window.columns.outputs, x.shape[3]))
+
+    def combine(self, function: np.ufunc, start: float, x: Value, images: Array) -> Array:
+        """`function` over each window, one axis at a time; first the one that shrinks more, to hold the least."""
+        window = self.window(x)
+        for axis, sweep in sorted(
+            enumerate((window.rows, window.columns), 1), key=lambda s: s[1].outputs / s[1].inputs
+        ):
+            lines = np.moveaxis(images, axis, 0)
+            combined = np.full((sweep.outputs, *lines.shape[1:]), start, lines.dtype)
+            for _, outputs, inputs in sweep.overlaps():
+                function(combined[outputs], lines[inputs], out=combined[outputs])
+            images = np.moveaxis(combined, 0, axis)
+        return np.ascontiguousarray(images)
+
+    def totals(self, x: Value, images: Array) -> tuple[Array, Array]:
+        """The sum under each window, and how many pixels it has."""
+        return self.combine(np.add, 0, x, images), self.combine(np.add, 0, x, np.ones((1, *x.shape[1:3], 1)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,52 +53,15 @@ class MaxPool(Pool):
     """The greatest element under each window of x [N, H, W, C]."""
 
     def reference(self, out: TensorType, x: Value) -> Array:
-        is_int8(x)
-        greatest = np.full(out.shape, -np.inf)
-        for _, _, seen in self.window(x).views(x.array.astype(np.float64), -np.inf):
-            greatest = np.maximum(greatest, seen)
-        return self.activation.apply(greatest, out)
+        least = x.dtype.limits[0] if x.dtype.is_integer else -np.inf
+        return self.activation.apply(self.combine(np.maximum, least, x, x.array), out)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AveragePool(Pool):
-    """The mean under each window of x [N, H, W, C]. In int8, ties round away from zero."""
+    """The mean under each window of x [N, H, W, C]. In integers, ties round away from zero."""
 
     def reference(self, out: TensorType, x: Value) -> Array:
-        total, count = (
-            np.asarray(sum(seen for _, _, seen in self.window(x).views(elements, 0)))
-            for elements in (x.array.astype(np.float64), np.ones((1, *x.shape[1:3], 1)))
-        )
-        mean = np.sign(total) * ((np.abs(total) + count // 2) // count) if is_int8(x) else total / count
+        total, count = self.totals(x, x.array.astype(np.float64))
+        mean = np.sign(total) * ((np.abs(total) + count // 2) // count) if x.dtype.is_integer else total / count
         return self.activation.apply(mean, out)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mean(Operator):
-    """The mean of x over `axes`."""
-
-    keep_dims: bool = False
-
-    def resolve(self, x: Value, axes: Value) -> tuple[int, ...]:
-        return tuple(sorted({resolve_axis(axis, x.rank) for axis in integers(axes)}))
-
-    def infer(self, x: Value, axes: Value) -> TensorType:
-        reduced = self.resolve(x, axes)
-        require(all(x.shape[axis] for axis in reduced), "it takes the mean of nothing")
-        if self.keep_dims:
-            return x.type.reshaped(1 if axis in reduced else size for axis, size in enumerate(x.shape))
-        return x.type.reshaped(size for axis, size in enumerate(x.shape) if axis not in reduced)
-
-    def multiplier(self, out: TensorType, x: Value, count: int) -> Multiplier:
-        """The change of scale, with the division by `count` folded in as QuantizedMeanOrSum folds it."""
-        mantissa, exponent = ratio(x.type.scale, out.scale)
-        headroom = min(count.bit_length() - 1, 31 + int(exponent))
-        return Multiplier((mantissa << headroom) // count, exponent - headroom)
-
-    def reference(self, out: TensorType, x: Value, axes: Value) -> Array:
-        reduced = self.resolve(x, axes)
-        if not is_int8(x):
-            return np.asarray(x.array.mean(reduced, np.float64, keepdims=self.keep_dims), np.float32)
-        total = centred(x).sum(reduced, keepdims=self.keep_dims)
-        count = math.prod(x.shape[axis] for axis in reduced)
-        return saturate(self.multiplier(out, x, count).apply(total) + out.zero_point, out)

@@ -15,6 +15,9 @@ Pair = tuple[int, int]
 Padding = Literal["same", "valid"] | tuple[Pair, Pair]
 """`same` puts an odd cell after the data. Explicit padding is ((top, bottom), (left, right))."""
 
+Region = tuple[slice, slice, slice]
+"""Of images [N, H, W, C]."""
+
 MAX_REACH = 2**16
 """Of a stride, or of a window with its dilation."""
 
@@ -46,6 +49,16 @@ class Sweep:
     def is_pointwise(self) -> bool:
         return self.taps == 1 and self.inputs == self.outputs and not self.is_padded
 
+    def overlaps(self) -> Iterator[tuple[int, slice, slice]]:
+        """Each tap, the outputs for which it reads no padding, and the inputs that it reads for them."""
+        for tap in range(self.taps):
+            offset = tap * self.dilation - self.before
+            first = max(ceil_div(-offset, self.stride), 0)
+            stop = min(ceil_div(self.inputs - offset, self.stride), self.outputs)
+            if first < stop:
+                start, last = first * self.stride + offset, (stop - 1) * self.stride + offset
+                yield tap, slice(first, stop), slice(start, last + 1, self.stride)
+
 
 @dataclass(frozen=True, slots=True)
 class Window:
@@ -74,6 +87,13 @@ class Window:
             for x in range(columns.taps):
                 seen = padded[:, y * rows.dilation :: rows.stride, x * columns.dilation :: columns.stride]
                 yield y, x, seen[:, : rows.outputs, : columns.outputs]
+
+    def overlaps(self) -> Iterator[tuple[Pair, Region, Region]]:
+        """For each tap that ever meets the image: its place, the outputs for which it does, and what it reads there."""
+        whole, columns = slice(None), list(self.columns.overlaps())
+        for y, output_rows, input_rows in self.rows.overlaps():
+            for x, output_columns, input_columns in columns:
+                yield (y, x), (whole, output_rows, output_columns), (whole, input_rows, input_columns)
 
 
 def _sweep(inputs: int, taps: int, stride: int, dilation: int, padding: str | Pair) -> Sweep:

@@ -1,0 +1,259 @@
+"""Functions of several tensors that broadcast as in NumPy, other than the sums and products of `arithmetic`."""
+
+import functools
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from edgewise.graph import Array, DType, Operator, TensorType, Value
+from edgewise.ops import fixedpoint as fp
+from edgewise.ops.arithmetic import Additive, common_scale
+from edgewise.ops.common import (
+    Activation,
+    broadcast,
+    centred,
+    real_elements,
+    require,
+    require_dtype,
+    require_numbers,
+    require_same_dtype,
+    store,
+)
+
+
+class Binary(Operator):
+    """Where the runtimes have no integer method, a quantised result is the real one, rounded."""
+
+    function: ClassVar[np.ufunc]
+
+    def infer(self, a: Value, b: Value) -> TensorType:
+        require_same_dtype(a, b)
+        require_numbers(a)
+        return a.type.reshaped(broadcast(a, b))
+
+    def reference(self, out: TensorType, a: Value, b: Value) -> Array:
+        if out.is_quantized:
+            return Activation.NONE.apply(self.quantized(out, a, b), out)
+        return store(self.real(real_elements(a), real_elements(b)), out)
+
+    def real(self, a: Array, b: Array) -> Array:
+        return np.asarray(self.function(a, b))
+
+    def quantized(self, out: TensorType, a: Value, b: Value) -> Array:
+        return store(self.real(real_elements(a), real_elements(b)), out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Div(Binary):
+    """a / b. Integers truncate, and give 0 where b is 0."""
+
+    activation: Activation = Activation.NONE
+
+    def reference(self, out: TensorType, a: Value, b: Value) -> Array:
+        return self.activation.apply(super().reference(out, a, b), out)
+
+    def real(self, a: Array, b: Array) -> Array:
+        return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+    def quantized(self, out: TensorType, a: Value, b: Value) -> Array:
+        top, bottom = centred(a) * np.sign(centred(b)), np.maximum(np.abs(centred(b)), 1)
+        headroom = 31 - fp.bit_length(np.where(top < 0, ~top, top))
+        quotient = fp.multiply(top << headroom, fp.reciprocal(bottom))
+        rescale = fp.single_ratio(a.type.scale, float(np.float32(b.type.scale) * np.float32(out.scale)))
+        return rescale.shifted(1 - fp.bit_length(bottom) - headroom).apply(quotient) + out.zero_point
+
+
+@dataclass(frozen=True)
+class Pow(Binary):
+    """a to the power of b. For integers, a negative power truncates."""
+
+    def real(self, a: Array, b: Array) -> Array:
+        if a.dtype.kind == "f":
+            return np.asarray(np.power(a, b))
+        return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+
+
+@dataclass(frozen=True)
+class FloorDiv(Binary):
+    """floor(a / b)."""
+
+    def real(self, a: Array, b: Array) -> Array:
+        return np.asarray(np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // b)
+
+
+@dataclass(frozen=True)
+class FloorMod(Binary):
+    """The remainder of a / b that has the sign of b."""
+
+    function = np.mod
+
+
+@dataclass(frozen=True)
+class Atan2(Binary):
+    """The angle of the point whose y is a and whose x is b."""
+
+    function = np.arctan2
+
+
+class Extremum(Binary):
+    """Quantised elements are compared and kept as they are stored, whatever their scales."""
+
+    def infer(self, a: Value, b: Value) -> TensorType:
+        require_same_dtype(a, b)
+        if a.dtype is not DType.BOOL:
+            require_numbers(a)
+        return a.type.reshaped(broadcast(a, b))
+
+    def reference(self, out: TensorType, a: Value, b: Value) -> Array:
+        return self.real(a.array, b.array)
+
+
+@dataclass(frozen=True)
+class Maximum(Extremum):
+    """The greater of a and b."""
+
+    function = np.maximum
+
+
+@dataclass(frozen=True)
+class Minimum(Extremum):
+    """The lesser of a and b."""
+
+    function = np.minimum
+
+
+@dataclass(frozen=True)
+class SquaredDifference(Binary):
+    """(a - b) squared."""
+
+    def real(self, a: Array, b: Array) -> Array:
+        return np.asarray(np.square(a - b))
+
+    def quantized(self, out: TensorType, a: Value, b: Value) -> Array:
+        headroom, common = 7 if a.dtype.bits == 8 else 0, common_scale(a, b)
+        left, right = (fp.ratio(x.type.scale, common).apply(centred(x) << headroom) for x in (a, b))
+        return fp.ratio(common**2, out.scale * 4**headroom).apply(self.real(left, right)) + out.zero_point
+
+
+@dataclass(frozen=True)
+class Prelu(Binary):
+    """a where it is positive, and a * b elsewhere."""
+
+    def real(self, a: Array, b: Array) -> Array:
+        return np.where(a >= 0, a, a * b)
+
+    def quantized(self, out: TensorType, a: Value, b: Value) -> Array:
+        above, below = fp.ratio(a.type.scale, out.scale), fp.ratio(a.type.scale * b.type.scale, out.scale)
+        steps = centred(a)
+        return np.where(steps >= 0, above.apply(steps), below.apply(steps * centred(b))) + out.zero_point
+
+
+class Comparison(Binary):
+    """Quantised sides are compared as real numbers, rounded to 8 fraction bits."""
+
+    def infer(self, a: Value, b: Value) -> TensorType:
+        require_same_dtype(a, b)
+        return TensorType(DType.BOOL, broadcast(a, b))
+
+    def reference(self, out: TensorType, a: Value, b: Value) -> Array:
+        if a.type.is_quantized and b.type.is_quantized and a.dtype.bits <= 16:
+            return self.real(*(fp.Multiplier.of(x.type.scale).apply(centred(x) << 8) for x in (a, b)))
+        return self.real(a.array, b.array)
+
+
+@dataclass(frozen=True)
+class Equal(Comparison):
+    """a == b."""
+
+    function = np.equal
+
+
+@dataclass(frozen=True)
+class NotEqual(Comparison):
+    """a != b."""
+
+    function = np.not_equal
+
+
+@dataclass(frozen=True)
+class Less(Comparison):
+    """a < b."""
+
+    function = np.less
+
+
+@dataclass(frozen=True)
+class LessEqual(Comparison):
+    """a <= b."""
+
+    function = np.less_equal
+
+
+@dataclass(frozen=True)
+class Greater(Comparison):
+    """a > b."""
+
+    function = np.greater
+
+
+@dataclass(frozen=True)
+class GreaterEqual(Comparison):
+    """a >= b."""
+
+    function = np.greater_equal
+
+
+class Logical(Comparison):
+    def infer(self, a: Value, b: Value) -> TensorType:
+        require_dtype(a, DType.BOOL)
+        return super().infer(a, b)
+
+
+@dataclass(frozen=True)
+class LogicalAnd(Logical):
+    """a and b."""
+
+    function = np.logical_and
+
+
+@dataclass(frozen=True)
+class LogicalOr(Logical):
+    """a or b."""
+
+    function = np.logical_or
+
+
+@dataclass(frozen=True, kw_only=True)
+class Select(Operator):
+    """a where the condition holds, and b elsewhere."""
+
+    by_rows: bool = False
+    """A condition of one axis runs along the first axis of a and b, not the last."""
+
+    def infer(self, condition: Value, a: Value, b: Value) -> TensorType:
+        require_dtype(condition, DType.BOOL)
+        require_same_dtype(a, b)
+        return a.type.reshaped(broadcast(Value(condition.type.reshaped(self._aligned(condition, a))), a, b))
+
+    def reference(self, out: TensorType, condition: Value, a: Value, b: Value) -> Array:
+        return np.where(condition.array.reshape(self._aligned(condition, a)), a.array, b.array)
+
+    def _aligned(self, condition: Value, a: Value) -> tuple[int, ...]:
+        return condition.shape + (1,) * (a.rank - 1) if self.by_rows and condition.rank == 1 else condition.shape
+
+
+@dataclass(frozen=True)
+class AddN(Operator):
+    """The sum of the inputs. Quantised ones must share a scale."""
+
+    def infer(self, first: Value, *others: Value) -> TensorType:
+        require_same_dtype(first, *others)
+        require_numbers(first)
+        return first.type.reshaped(broadcast(first, *others))
+
+    def reference(self, out: TensorType, first: Value, *others: Value) -> Array:
+        if not out.is_quantized:
+            return store(functools.reduce(np.add, map(real_elements, (first, *others))), out)
+        require(all(x.type.quantization == first.type.quantization for x in others), "its inputs differ in scale")
+        return Additive.rescale_total(functools.reduce(np.add, map(centred, (first, *others))), first, out)

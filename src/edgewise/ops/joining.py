@@ -1,0 +1,118 @@
+"""Joining tensors, and cutting them apart."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewise.errors import UnsupportedError
+from edgewise.graph import Array, Operator, TensorType, Value
+from edgewise.ops.common import integer, require, require_same_dtype, resolve_axis, saturate
+from edgewise.ops.fixedpoint import round_half_away
+
+MAX_PARTS = 2**16
+"""Of a tensor that is cut apart."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(Operator):
+    """The inputs joined along `axis`. Quantised ones are brought to the output's scale."""
+
+    axis: int = -1
+
+    def infer(self, first: Value, *others: Value) -> TensorType:
+        require_same_dtype(first, *others)
+        axis = resolve_axis(self.axis, first.rank)
+        before, after = first.shape[:axis], first.shape[axis + 1 :]
+        for other in others:
+            joins = (other.rank, other.shape[:axis], other.shape[axis + 1 :]) == (first.rank, before, after)
+            require(joins, f"it cannot join {first.type} and {other.type} along axis {axis}")
+        return first.type.reshaped((*before, sum(part.shape[axis] for part in (first, *others)), *after))
+
+    def require_one_scale(self, out: TensorType, *parts: Value) -> None:
+        if out.is_quantized and any(part.type.quantization != out.quantization for part in parts):
+            raise UnsupportedError("it joins tensors of different scales")
+
+    def reference(self, out: TensorType, *parts: Value) -> Array:
+        return np.concatenate([_at_scale(part, out) for part in parts], self.axis)
+
+
+def _at_scale(x: Value, out: TensorType) -> Array:
+    """In float32, as LiteRT joins uint8 tensors."""
+    if not (out.is_quantized and x.type.is_quantized) or x.type.quantization == out.quantization:
+        return x.array
+    require(out.scale > 0, "its output has a scale of zero")
+    gain = np.float32(x.type.scale) * (1 / np.float32(out.scale))
+    steps = x.array.astype(np.float32) * gain - np.float32(x.type.zero_point) * gain
+    return saturate(round_half_away(steps) + out.zero_point, out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack(Operator):
+    """Inputs of one shape, joined along a new axis."""
+
+    axis: int = 0
+
+    def infer(self, first: Value, *others: Value) -> TensorType:
+        require_same_dtype(first, *others)
+        require(all(other.shape == first.shape for other in others), "its inputs differ in shape")
+        axis = resolve_axis(self.axis, first.rank + 1)
+        return first.type.reshaped((*first.shape[:axis], 1 + len(others), *first.shape[axis:]))
+
+    def reference(self, out: TensorType, *parts: Value) -> Array:
+        return np.stack([part.array for part in parts], self.axis)
+
+
+class Cutting(Operator):
+    def parts(self, x: Value, axis: int, sizes: list[int]) -> list[TensorType]:
+        require(min(sizes) >= 0 and sum(sizes) == x.shape[axis], f"it cannot cut axis {axis} of {x.type} into {sizes}")
+        return [x.type.reshaped((*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes]
+
+    def cut(self, out: TensorType | tuple[TensorType, ...], x: Value, axis: Value) -> list[Array]:
+        at = integer(axis)
+        ends = np.cumsum([part.shape[at] for part in (out if isinstance(out, tuple) else [out])])
+        return [part.copy() for part in np.split(x.array, ends[:-1], at)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split(Cutting):
+    """x, the second input, cut along an axis into `count` equal parts."""
+
+    count: int
+
+    def infer(self, axis: Value, x: Value) -> list[TensorType]:
+        require(0 < self.count <= MAX_PARTS, f"it cannot cut {x.type} into {self.count} parts")
+        at = resolve_axis(integer(axis), x.rank)
+        return self.parts(x, at, [x.shape[at] // self.count] * self.count)
+
+    def reference(self, out: TensorType | tuple[TensorType, ...], axis: Value, x: Value) -> list[Array]:
+        return self.cut(out, x, axis)
+
+
+@dataclass(frozen=True)
+class SplitBySizes(Cutting):
+    """x cut along an axis into parts of the given sizes, one of which may be -1."""
+
+    def infer(self, x: Value, sizes: Value, axis: Value) -> list[TensorType]:
+        require(sizes.dtype.is_integer and 0 < sizes.type.size <= MAX_PARTS, f"{sizes.type} is not a list of sizes")
+        at, lengths = resolve_axis(integer(axis), x.rank), sizes.array.ravel().tolist()
+        if -1 in lengths:
+            lengths[lengths.index(-1)] = x.shape[at] - sum(lengths) - 1
+        return self.parts(x, at, lengths)
+
+    def reference(self, out: TensorType | tuple[TensorType, ...], x: Value, sizes: Value, axis: Value) -> list[Array]:
+        return self.cut(out, x, axis)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unstack(Operator):
+    """Each slice of x along `axis`, without that axis."""
+
+    axis: int = 0
+
+    def infer(self, x: Value) -> list[TensorType]:
+        at = resolve_axis(self.axis, x.rank)
+        require(0 < x.shape[at] <= MAX_PARTS, f"it cannot cut {x.type} into {x.shape[at]} parts")
+        return [x.type.reshaped(x.shape[:at] + x.shape[at + 1 :])] * x.shape[at]
+
+    def reference(self, out: TensorType | tuple[TensorType, ...], x: Value) -> list[Array]:
+        return [np.array(part) for part in np.moveaxis(x.array, self.axis, 0)]

@@ -1,0 +1,182 @@
+"""Operators that combine the elements along some axes."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from edgewise.graph import Array, DType, Operator, TensorType, Value
+from edgewise.ops.arithmetic import Additive
+from edgewise.ops.common import (
+    centred,
+    integer,
+    integers,
+    real_elements,
+    require,
+    require_dtype,
+    require_numbers,
+    resolve_axis,
+    saturate,
+    store,
+    widened,
+)
+from edgewise.ops.fixedpoint import Multiplier, ratio
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduction(Operator):
+    """Over the axes that the second input lists. An empty list reduces nothing."""
+
+    keep_dims: bool = False
+
+    def resolve(self, x: Value, axes: Value) -> tuple[int, ...]:
+        return tuple(sorted({resolve_axis(axis, x.rank) for axis in integers(axes)}))
+
+    def infer(self, x: Value, axes: Value) -> TensorType:
+        self.check(x)
+        reduced = self.resolve(x, axes)
+        if self.keep_dims:
+            return x.type.reshaped(1 if axis in reduced else size for axis, size in enumerate(x.shape))
+        return x.type.reshaped(size for axis, size in enumerate(x.shape) if axis not in reduced)
+
+    def check(self, x: Value) -> None:
+        require_numbers(x)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sum(Reduction):
+    """The sum of x over `axes`. Plain integers wrap, and quantised ones saturate."""
+
+    def reference(self, out: TensorType, x: Value, axes: Value) -> Array:
+        reduced = self.resolve(x, axes)
+        if not out.is_quantized:
+            return store(widened(x).sum(reduced, keepdims=self.keep_dims), out)
+        total = centred(x).sum(reduced, keepdims=self.keep_dims)
+        return saturate(ratio(x.type.scale, out.scale).apply(total) + out.zero_point, out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mean(Reduction):
+    """The mean of x over `axes`. Plain integers truncate."""
+
+    def multiplier(self, out: TensorType, x: Value, count: int) -> Multiplier:
+        """The change of scale, with the division by `count` folded in as QuantizedMeanOrSum folds it."""
+        mantissa, exponent = ratio(x.type.scale, out.scale)
+        headroom = min(count.bit_length() - 1, 31 + int(exponent))
+        return Multiplier((mantissa << headroom) // count, exponent - headroom)
+
+    def reference(self, out: TensorType, x: Value, axes: Value) -> Array:
+        reduced = self.resolve(x, axes)
+        count = math.prod(x.shape[axis] for axis in reduced)
+        if not out.is_quantized:
+            return store(widened(x).sum(reduced, keepdims=self.keep_dims) / count, out)
+        total = centred(x).sum(reduced, keepdims=self.keep_dims)
+        return saturate(self.multiplier(out, x, max(count, 1)).apply(total) + out.zero_point, out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product(Reduction):
+    """The product of x over `axes`. A quantised one is the real product, rounded once."""
+
+    def reference(self, out: TensorType, x: Value, axes: Value) -> Array:
+        return store(widened(x).prod(self.resolve(x, axes), keepdims=self.keep_dims), out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extreme(Reduction):
+    """Quantised elements keep their scale. Of no elements, it is the far end of the type's range."""
+
+    function: ClassVar[np.ufunc]
+
+    def check(self, x: Value) -> None:
+        if x.dtype is not DType.BOOL:
+            require_numbers(x)
+
+    def reference(self, out: TensorType, x: Value, axes: Value) -> Array:
+        ends = x.dtype.limits if x.dtype.is_integer else (-math.inf, math.inf) if x.dtype.is_float else (False, True)
+        start = ends[self.function is np.minimum]
+        return np.asarray(self.function.reduce(x.array, self.resolve(x, axes), keepdims=self.keep_dims, initial=start))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceMax(Extreme):
+    """The greatest element of x over `axes`."""
+
+    function = np.maximum
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceMin(Extreme):
+    """The least element of x over `axes`."""
+
+    function = np.minimum
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantifier(Extreme):
+    def check(self, x: Value) -> None:
+        require_dtype(x, DType.BOOL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceAny(Quantifier):
+    """Whether any element of x over `axes` is true."""
+
+    function = np.maximum
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceAll(Quantifier):
+    """Whether every element of x over `axes` is true."""
+
+    function = np.minimum
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArgExtreme(Operator):
+    dtype: DType = DType.INT64
+
+    def infer(self, x: Value, axis: Value) -> TensorType:
+        require(self.dtype in (DType.INT32, DType.INT64), f"it cannot give positions as {self.dtype}")
+        at = resolve_axis(integer(axis), x.rank)
+        require(x.shape[at], f"axis {at} of {x.type} is empty")
+        return TensorType(self.dtype, x.shape[:at] + x.shape[at + 1 :])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArgMax(ArgExtreme):
+    """The first position of the greatest element along an axis."""
+
+    def reference(self, out: TensorType, x: Value, axis: Value) -> Array:
+        return np.asarray(x.array.argmax(integer(axis)), self.dtype.numpy)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArgMin(ArgExtreme):
+    """The first position of the least element along an axis."""
+
+    def reference(self, out: TensorType, x: Value, axis: Value) -> Array:
+        return np.asarray(x.array.argmin(integer(axis)), self.dtype.numpy)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CumSum(Operator):
+    """The running sum along an axis; `exclusive` leaves each element out of its own sum."""
+
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: Value, axis: Value) -> TensorType:
+        require_numbers(x)
+        if axis.data is not None:
+            resolve_axis(integer(axis), x.rank)
+        return x.type
+
+    def reference(self, out: TensorType, x: Value, axis: Value) -> Array:
+        at, step = resolve_axis(integer(axis), x.rank), -1 if self.reverse else 1
+        totals = np.moveaxis(centred(x) if out.is_quantized else real_elements(x), at, 0)[::step].cumsum(0)
+        if self.exclusive:
+            totals = np.concatenate([np.zeros_like(totals[:1]), totals[:-1]])
+        totals = np.moveaxis(totals[::step], 0, at)
+        return Additive.rescale_total(totals, x, out) if out.is_quantized else store(totals, out)

@@ -1,0 +1,54 @@
+"""The int16 functions that TFLite interpolates from tables (kernels/internal/common.h)."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from edgewise.graph import Array
+from edgewise.ops.fixedpoint import round_half_away
+
+_LOW, _HIGH = -(2**15), 2**15 - 1
+_SEGMENTS = 512
+
+
+def interpolated(
+    function: Callable[[Array], Array], scale: float, zero_point: int, out_scale: float
+) -> Callable[[Array], Array]:
+    """`function` on int16 in straight segments, each moved by half of its error at the middle. All in float32."""
+    single = np.float32
+    first, last = (single(scale) * single(end - zero_point) for end in (_LOW, _HIGH))
+    step = (last - first) / single(_SEGMENTS)
+    gain = single(2**16) / (single(out_scale) * single(_HIGH) - single(out_scale) * single(_LOW))
+    knots = first + np.arange(_SEGMENTS + 1, dtype=single) * step
+    at_knots, at_middles, at_end = (
+        function(x.astype(np.float64)).astype(single) * gain for x in (knots, knots[:-1] + step / 2, np.array([last]))
+    )
+    starts = round_half_away(at_knots[:-1])
+    errors = round_half_away((at_knots[1:] + starts) / 2) - round_half_away(at_middles)
+    entries = np.append(starts - round_half_away(errors / 2), round_half_away(at_end))
+    table = np.clip(np.nan_to_num(entries), _LOW, _HIGH).astype(np.int64)
+
+    def look_up(x: Array) -> Array:
+        segment, within = np.divmod(np.clip(x, _LOW, _HIGH) - _LOW, 128)
+        return np.asarray(table[segment] + ((np.diff(table)[segment] * within + 64) >> 7))
+
+    return look_up
+
+
+def exp_over_ten(x: Array) -> Array:
+    """exp in Q0.15, where int16 spans [-10, 0]."""
+    return _softmax_tables()[0](x)
+
+
+def one_over_one_plus(x: Array) -> Array:
+    """1 / (1 + x) in Q0.15, where int16 spans [0, 1]."""
+    return _softmax_tables()[1](x)
+
+
+@functools.cache
+def _softmax_tables() -> list[Callable[[Array], Array]]:
+    return [
+        interpolated(np.exp, 10 / 65535, _HIGH, 2 / 65535),
+        interpolated(lambda x: 1 / (1 + x).astype(np.float32), 1 / 65535, _LOW, 2 / 65535),
+    ]

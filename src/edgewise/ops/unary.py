@@ -1,0 +1,137 @@
+"""Mathematical functions of one element at a time."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from edgewise.graph import Array, DType, TensorType, Value
+from edgewise.ops import fixedpoint as fp
+from edgewise.ops.activations import Nonlinearity, Pointwise
+from edgewise.ops.common import centred, require, require_dtype
+
+
+class Elementary(Nonlinearity):
+    """A function that NumPy has."""
+
+    function: ClassVar[np.ufunc]
+
+    def real(self, x: Array) -> Array:
+        return np.asarray(self.function(x))
+
+
+@dataclass(frozen=True)
+class Abs(Elementary):
+    """|x|."""
+
+    function = np.abs
+
+    def quantized(self, out: TensorType, x: Value) -> Array:
+        return fp.single_ratio(x.type.scale, out.scale).apply(np.abs(centred(x))) + out.zero_point
+
+
+@dataclass(frozen=True)
+class Neg(Elementary):
+    """-x."""
+
+    function = np.negative
+
+
+@dataclass(frozen=True)
+class Sign(Elementary):
+    """-1, 0 or 1, as x is negative, zero or positive."""
+
+    function = np.sign
+
+
+@dataclass(frozen=True)
+class Sqrt(Elementary):
+    """The square root."""
+
+    function = np.sqrt
+
+
+@dataclass(frozen=True)
+class Square(Elementary):
+    """x * x."""
+
+    function = np.square
+
+
+@dataclass(frozen=True)
+class Exp(Elementary):
+    """e to the power of x."""
+
+    function = np.exp
+
+
+@dataclass(frozen=True)
+class Log(Elementary):
+    """The natural logarithm."""
+
+    function = np.log
+
+
+@dataclass(frozen=True)
+class Sin(Elementary):
+    """The sine of x radians."""
+
+    function = np.sin
+
+
+@dataclass(frozen=True)
+class Cos(Elementary):
+    """The cosine of x radians."""
+
+    function = np.cos
+
+
+@dataclass(frozen=True)
+class Floor(Elementary):
+    """The greatest whole number that is not above x."""
+
+    function = np.floor
+
+
+@dataclass(frozen=True)
+class Ceil(Elementary):
+    """The least whole number that is not below x."""
+
+    function = np.ceil
+
+
+@dataclass(frozen=True)
+class Round(Elementary):
+    """The nearest whole number; ties go to the even one."""
+
+    function = np.rint
+
+
+@dataclass(frozen=True)
+class Rsqrt(Nonlinearity):
+    """1 / sqrt(x). Quantised, an x that is not positive gives the greatest output."""
+
+    HEADROOM: ClassVar[int] = 20
+
+    def real(self, x: Array) -> Array:
+        return np.asarray(1 / np.sqrt(x))
+
+    def quantized(self, out: TensorType, x: Value) -> Array:
+        divisor = float(np.sqrt(np.float32(x.type.scale)) * np.float32(out.scale))
+        require(divisor > 0, "it has a scale of zero")
+        steps = centred(x)
+        root = fp.inverse_sqrt(steps).shifted(self.HEADROOM).apply(np.ones_like(steps))
+        result = fp.Multiplier.of(1 / divisor).shifted(-self.HEADROOM).apply(root) + out.zero_point
+        return np.where(steps > 0, result, out.dtype.limits[1])
+
+
+@dataclass(frozen=True)
+class LogicalNot(Pointwise):
+    """not x."""
+
+    def infer(self, x: Value) -> TensorType:
+        require_dtype(x, DType.BOOL)
+        return x.type
+
+    def reference(self, out: TensorType, x: Value) -> Array:
+        return np.asarray(np.logical_not(x.array))
