@@ -1,0 +1,71 @@
+"""Normalisations. Parameters for each channel are vectors, and follow axis 1."""
+
+from collections.abc import Sequence
+
+from edgewise import ops
+from edgewise.formats.idioms.axes import along, reshape
+from edgewise.formats.idioms.geometry import Stepping
+from edgewise.formats.idioms.pooling import sum_pool
+from edgewise.graph import Value
+from edgewise.ops import Builder
+from edgewise.ops.common import require
+
+
+def scale_and_shift(net: Builder, x: Value, scale: Value | None, shift: Value | None) -> Value:
+    x = x if scale is None else net.apply(ops.Mul(), x, scale)
+    return x if shift is None else net.apply(ops.Add(), x, shift)
+
+
+def channel_affine(net: Builder, x: Value, scale: Value | None, shift: Value | None) -> Value:
+    require(x.rank >= 2, f"it needs a batch and channels, but its input is {x.type}")
+    for each in (scale, shift):
+        require(each is None or each.type.size in (1, x.shape[1]), f"its parameters do not suit an input of {x.type}")
+    return scale_and_shift(net, x, scale and along(net, scale, 1, x.rank), shift and along(net, shift, 1, x.rank))
+
+
+def inverse_root(net: Builder, variance: Value, epsilon: float) -> Value:
+    return net.apply(ops.Rsqrt(), net.apply(ops.Add(), variance, epsilon))
+
+
+def batch_norm(
+    net: Builder, x: Value, scale: Value | None, shift: Value | None, mean: Value, variance: Value, epsilon: float
+) -> Value:
+    """As one product and one sum, which fold into a layer before it."""
+    factor = scale_and_shift(net, inverse_root(net, variance, epsilon), scale, None)
+    moved = net.apply(ops.Mul(), mean, factor)
+    offset = net.apply(ops.Neg(), moved) if shift is None else net.apply(ops.Sub(), shift, moved)
+    return channel_affine(net, x, factor, offset)
+
+
+def moments(net: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+    """The mean over `axes`, x less that mean, and the variance."""
+    mean = net.apply(ops.Mean(keep_dims=True), x, axes)
+    centred = net.apply(ops.Sub(), x, mean)
+    return mean, centred, net.apply(ops.Mean(keep_dims=True), net.apply(ops.Mul(), centred, centred), axes)
+
+
+def layer_norm(
+    net: Builder, x: Value, axes: Sequence[int], scale: Value | None, shift: Value | None, epsilon: float
+) -> Value:
+    """Zero mean and unit variance over `axes`. The scale and shift broadcast against x."""
+    _, centred, variance = moments(net, x, axes)
+    return scale_and_shift(net, net.apply(ops.Mul(), centred, inverse_root(net, variance, epsilon)), scale, shift)
+
+
+def instance_norm(net: Builder, x: Value, scale: Value | None, shift: Value | None, epsilon: float) -> Value:
+    return channel_affine(net, layer_norm(net, x, range(2, x.rank), None, None, epsilon), scale, shift)
+
+
+def group_norm(net: Builder, x: Value, groups: int, scale: Value | None, shift: Value | None, epsilon: float) -> Value:
+    require(x.rank >= 2 and groups > 0 and x.shape[1] % groups == 0, f"it cannot cut {x.type} into {groups} groups")
+    normal = layer_norm(net, reshape(net, x, (x.shape[0], groups, -1)), [2], None, None, epsilon)
+    return channel_affine(net, reshape(net, normal, x.shape), scale, shift)
+
+
+def local_response_norm(net: Builder, x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
+    """x / (bias + alpha / size * the sum of squares over `size` neighbouring channels) ** beta."""
+    require(x.rank >= 2, f"it needs a batch and channels, but its input is {x.type}")
+    squares = reshape(net, net.apply(ops.Mul(), x, x), (x.shape[0], 1, x.shape[1], -1))
+    sums = reshape(net, sum_pool(net, squares, [Stepping(size).padded_by(size - 1), Stepping()]), x.shape)
+    base = net.apply(ops.Add(), net.apply(ops.Mul(), sums, alpha / size), bias)
+    return net.apply(ops.Mul(), x, net.apply(ops.Pow(), base, -beta))
