@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import shutil
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 
 from edgewise.errors import InputError
@@ -30,8 +32,10 @@ def read_file(path: Path, limit: int) -> bytes:
 
 def check_output(path: Path, *inputs: Path | None) -> None:
     """Refuse, before any work is done, a path that cannot be written or that would replace an input."""
+    if any(source and source.is_dir() and path.resolve().is_relative_to(source.resolve()) for source in inputs):
+        raise InputError(f"{path}: the output would change an input; choose another name")
     if path.exists():
-        if not path.is_file():
+        if not path.is_file() and not (path.is_dir() and path.suffix == ".mlpackage"):
             raise InputError(f"{path}: this is not a regular file; name a file to write")
         if any(source and source.exists() and path.samefile(source) for source in inputs):
             raise InputError(f"{path}: the output would replace an input; choose another name")
@@ -55,3 +59,25 @@ def write_file(path: Path, content: bytes, *, durable: bool = True) -> None:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def write_folder(path: Path, files: Mapping[str, bytes], *, mark: str) -> None:
+    """Write whole or not at all. An existing folder is replaced only if it holds the file `mark`, as ours do."""
+    path = path.resolve()
+    if path.exists() and not (path / mark).is_file():
+        raise InputError(f"{path}: this exists, and is not a folder of the same kind; choose another name")
+    draft, retired = (path.with_name(f".edgewise-{os.urandom(6).hex()}.{end}") for end in ("part", "old"))
+    try:
+        for name, content in files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            write_file(draft / name, content)
+        if path.exists():
+            path.rename(retired)
+        draft.rename(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it ({error.strerror}); choose another place") from None
+    finally:
+        if retired.exists() and not path.exists():
+            retired.rename(path)
+        for leftover in (draft, retired):
+            shutil.rmtree(leftover, ignore_errors=True)

@@ -80,7 +80,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_model(parser: argparse.ArgumentParser, **more: Any) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a .tflite file", **more)
+    parser.add_argument("model", type=Path, metavar="MODEL", help="TFLite, ONNX, Core ML or a C array", **more)
+    parser.add_argument("--signature", metavar="NAME", help="the entry point, in a TFLite file that has several")
     parser.add_argument(
         "--shape", type=_shape, action="append", default=[], metavar="NAME=1x96x96x3", help="fix an input's free axes"
     )

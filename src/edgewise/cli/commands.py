@@ -5,6 +5,7 @@ Each imports what it needs when called, so that `--help` answers at once.
 
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import edgewise
@@ -17,7 +18,7 @@ def check(args: Namespace) -> bool:
     """
     from edgewise.report.check import show_all
 
-    models = (edgewise.load(path, dict(args.shape)) for path in args.model)
+    models = (_load(args, path) for path in args.model)
     reports = [edgewise.check(model, args.target, ram=args.ram, flash=args.flash) for model in models]
     _print(args, reports[0] if len(reports) == 1 else {"reports": reports}, show_all, reports, args.operators)
     return all(report.fits for report in reports)
@@ -30,7 +31,7 @@ def fit(args: Namespace) -> bool:
     """
     from edgewise.report.fit import show
 
-    model = edgewise.load(args.model, dict(args.shape))
+    model = _load(args, args.model)
     result = edgewise.fit(model, args.target, args.output, ram=args.ram, flash=args.flash)
     _print(args, result, show, result)
     return result.fits
@@ -40,7 +41,7 @@ def run(args: Namespace) -> bool:
     """What does it compute?"""
     from edgewise.report.running import show_run
 
-    model = edgewise.load(args.model, dict(args.shape))
+    model = _load(args, args.model)
     result = edgewise.run(model, args.input, args.output, threads=args.threads, pixels=args.pixels)
     outputs = [{"name": each.name, "dtype": each.type.dtype, "shape": each.type.shape} for each in result.outputs]
     _print(args, {"path": result.path, "outputs": outputs}, show_run, result)
@@ -51,7 +52,7 @@ def bench(args: Namespace) -> bool:
     """Where does the time go on this machine?"""
     from edgewise.report.running import show_bench
 
-    result = edgewise.bench(edgewise.load(args.model, dict(args.shape)), runs=args.runs, threads=args.threads)
+    result = edgewise.bench(_load(args, args.model), runs=args.runs, threads=args.threads)
     _print(args, result, show_bench, result, args.operators)
     return True
 
@@ -72,6 +73,10 @@ def demo(args: Namespace) -> bool:
     result = edgewise.demo(args.output)
     _print(args, result, show_demo, result)
     return result.fitted.fits
+
+
+def _load(args: Namespace, path: Path) -> "edgewise.Model":
+    return edgewise.load(path, dict(args.shape), signature=args.signature)
 
 
 def _print(args: Namespace, document: object, show: Callable[..., None], *shown: Any) -> None:

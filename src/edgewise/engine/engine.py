@@ -5,13 +5,12 @@ import threading
 import weakref
 from typing import NamedTuple
 
-from edgewise import jit, passes
-from edgewise.engine import layout
-from edgewise.engine.executable import Executable
+from edgewise import jit
 from edgewise.engine.feed import Feed, arrange
 from edgewise.engine.lowering import Setting
-from edgewise.errors import InputError, located
-from edgewise.graph import Array, Graph, Model, Node
+from edgewise.engine.session import Session
+from edgewise.errors import EdgewiseError, InputError, located
+from edgewise.graph import Array, Model, Node
 
 MAX_THREADS = 256
 
@@ -23,47 +22,48 @@ class NodeTime(NamedTuple):
 
 
 class Engine:
-    """A model compiled for this processor. Calls from several threads take turns."""
+    """A model compiled for this processor. It keeps its state between runs. Calls from several threads take turns."""
 
     def __init__(self, model: Model, threads: int | None = None) -> None:
         if threads is not None and not 1 <= threads <= MAX_THREADS:
             raise InputError(f"cannot run on {threads} threads; choose from 1 to {MAX_THREADS}")
-        self._model, self._setting = model, Setting(jit.host(), threads or jit.usable_cores())
-        self._aliases = model.input_aliases
-        self._executable = self._compile(model.graph)
+        model.require_weights()
+        self._model, self._aliases = model, model.input_aliases
+        self._session = Session(Setting(jit.host(), threads or jit.usable_cores()))
+        if not any(value.type.is_open or any(value.type.free_axes) for value in model.graph.inputs):
+            with located(model.label):
+                self._session.prepare(model.graph, [value.type for value in model.graph.inputs])
         self._lock = threading.Lock()
         _engines.add(self)
 
     @property
     def threads(self) -> int:
-        return self._setting.threads
+        return self._session.setting.threads
 
-    def run(self, inputs: Feed) -> list[Array]:
-        """The outputs, in the file's order. Other sizes along a free axis are compiled for when first seen."""
+    def run(self, inputs: Feed, signature: str | None = None) -> list[Array]:
+        """The outputs, in the file's order. Other sizes along a free axis are compiled for when first seen.
+
+        `signature` names another entry point, which shares the model's variables.
+        """
+        model = self._model if signature is None else self._model.entering(signature)
+        arrays = arrange(model.graph.inputs, inputs, self._aliases if signature is None else model.input_aliases)
         with self._lock:
-            executable = self._load(inputs)
-            executable.run()
-            return [executable.read(value) for value in executable.graph.outputs]
+            try:
+                return self._session.run(model.graph, arrays)
+            except EdgewiseError:  # entering `located` would cost every run a microsecond or two
+                with located(model.label):
+                    raise
+
+    def reset(self) -> None:
+        """Put state and variables back as they were before the first run."""
+        with self._lock:
+            self._session.reset()
 
     def _profile(self, inputs: Feed) -> list[NodeTime]:
-        with self._lock:
-            return [NodeTime(*each) for each in self._load(inputs).run_timed()]
-
-    def _load(self, inputs: Feed) -> Executable:
-        graph = self._model.graph
-        arrays = arrange(graph.inputs, inputs, self._aliases)
-        if [array.shape for array in arrays] != [value.shape for value in self._executable.graph.inputs]:
-            with located(self._model.label):
-                graph = passes.fix_shapes(graph, {v: a.shape for v, a in zip(graph.inputs, arrays, strict=True)})
-            self._executable = self._compile(graph)
-        for value, array in zip(self._executable.graph.inputs, arrays, strict=True):
-            self._executable.arrays[value][...] = array
-        return self._executable
-
-    def _compile(self, graph: Graph) -> Executable:
-        with located(self._model.label, "`edgewise check` can still size the model"):
-            graph = passes.normalise(graph)
-            return Executable(graph, layout.compact(graph), self._setting)
+        arrays = arrange(self._model.graph.inputs, inputs, self._aliases)
+        with self._lock, located(self._model.label):
+            self._session.calls = 0
+            return [NodeTime(*each) for each in self._session.load(self._model.graph, arrays).run_timed(self._session)]
 
 
 def profile(engine: Engine, inputs: Feed) -> list[NodeTime]:

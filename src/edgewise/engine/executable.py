@@ -12,8 +12,10 @@ from edgewise import jit, ops
 from edgewise.engine.layout import Layout
 from edgewise.engine.lowering import Argument, Launch, Place, Setting, lower
 from edgewise.errors import ModelError, located
-from edgewise.graph import MAX_MEMORY, Array, Graph, Node, Value
-from edgewise.units import align
+from edgewise.graph import MAX_MEMORY, Array, Graph, Node, Value, suits
+from edgewise.ops.common import require
+from edgewise.ops.semantics import needs_run
+from edgewise.units import align, format_shape
 
 
 @dataclass(frozen=True)
@@ -47,30 +49,55 @@ class Executable:
         self._scratch_bytes = max((launch.kernel.scratch_bytes for launch in launches), default=0)
         if self._scratch_bytes * self.threads > MAX_MEMORY:
             raise ModelError(f"running it takes over {MAX_MEMORY:,} B of scratch memory, which is the limit")
+        self._placed = set(layout.offsets)
+        self._confirmed = {node for node in graph.nodes if lowered[node] is None and not needs_run(node)}
+        self.reset()
         self._start_pool()
 
-    def run(self) -> None:
+    def reset(self) -> None:
+        for value in self._placed:
+            if value.is_state:
+                self.arrays[value][...] = ops.initial_state(value)
+
+    def write(self, value: Value, array: Array) -> None:
+        if value not in self._placed:
+            self.arrays[value] = array.copy()
+        elif suits(array, value.type):
+            self.arrays[value][...] = array
+        else:
+            found = f"{array.dtype} {format_shape(array.shape)}"
+            raise ModelError(f"tensor '{value.name}' is {value.type}, but the run makes it {found}")
+
+    def read(self, value: Value) -> Array:
+        return value.array_in(self.arrays).copy()
+
+    def run(self, runtime: ops.Runtime | None = None) -> None:
         """From the inputs in `arrays` to the outputs there."""
         for stage in self.stages:
-            self.run_stage(stage)
+            self.run_stage(stage, runtime)
 
-    def run_stage(self, stage: Stage) -> None:
+    def run_stage(self, stage: Stage, runtime: ops.Runtime | None = None) -> None:
         if stage.program is None:
             (node,) = stage.nodes
             with located(node):
-                for value, result in zip(node.outputs, ops.evaluate(node, self.arrays), strict=True):
-                    self.arrays[value][...] = result
+                results = ops.evaluate(node, self.arrays, runtime, infer=node not in self._confirmed)
+                require(len(results) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(results)}")
+                for value, result in zip(node.outputs, results, strict=True):
+                    is_one = (
+                        result.size == value.type.size == 1 and not value.type.is_open
+                    )  # [] for [1], or the reverse
+                    self.write(value, result.reshape(value.shape) if is_one else result)
         else:
             if self._process != os.getpid():
                 self._start_pool()
             self._pool.run(stage.program)
 
-    def run_timed(self) -> Iterator[tuple[Node, float, bool]]:
+    def run_timed(self, runtime: ops.Runtime | None = None) -> Iterator[tuple[Node, float, bool]]:
         """Run, and give each node with its seconds and whether it ran as machine code."""
         for stage in self.stages:
             if stage.program is None:
                 start = time.perf_counter()
-                self.run_stage(stage)
+                self.run_stage(stage, runtime)
                 yield stage.nodes[0], time.perf_counter() - start, False
             else:
                 stage.program.set_timed(True)
@@ -80,15 +107,15 @@ class Executable:
                 for node, count in zip(stage.nodes, stage.launches, strict=True):
                     yield node, sum(itertools.islice(seconds, count)), True
 
-    def read(self, value: Value) -> Array:
-        return value.array_in(self.arrays).copy()
-
     def _start_pool(self) -> None:
         """Again in a forked child, which inherits none of the threads."""
         for stage in self.stages:
             if stage.program:
                 stage.program.rewind()
-        self._pool = jit.Pool(self.threads, self._scratch_bytes, keeps=(self.stages, self.arena, self._constants))
+        is_threaded = any(stage.program and stage.program.threads > 1 for stage in self.stages)
+        self._pool = jit.Pool(
+            self.threads if is_threaded else 1, self._scratch_bytes, keeps=(self.stages, self.arena, self._constants)
+        )
         self._process = os.getpid()
 
     def _view(self, value: Value, offset: int) -> Array:
@@ -130,6 +157,10 @@ class _Constants:
 def _launches(node: Node, layout: Layout, setting: Setting) -> list[Launch] | None:
     with located(node):
         launches = lower(node, setting)
-    if isinstance(node.op, ops.Reshaping) and layout.offsets.get(node.operands[0]) == layout.offsets[node.output]:
+    if (
+        launches
+        and isinstance(node.op, ops.Reshaping)
+        and layout.offsets.get(node.operands[0]) == layout.offsets[node.output]
+    ):
         return []
     return launches

@@ -36,7 +36,7 @@ def _by_name(inputs: Sequence[Value], feed: Mapping[str, Array], aliases: Mappin
 
 
 def _suit(value: Value, array: Array) -> Array:
-    if array.dtype != value.dtype.numpy:
+    if array.dtype != value.dtype.numpy and not array.dtype.kind == value.dtype.numpy.kind == "U":
         # Between floats, or byte orders, the meaning is plain. Between integers or from floats, it is not.
         if not (array.dtype.name == value.dtype or array.dtype.kind == value.dtype.numpy.kind == "f"):
             raise InputError(f"input '{value.name}' is {value.dtype}, but the array is {array.dtype}; {_how(value)}")

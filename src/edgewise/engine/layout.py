@@ -1,11 +1,13 @@
 """Where each computed value lies in the engine's arena."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from edgewise import memory, ops
 from edgewise.errors import ModelError
 from edgewise.graph import MAX_MEMORY, Graph, Value
+from edgewise.ops.semantics import needs_run
 from edgewise.units import align
 
 LINE = 64
@@ -19,11 +21,13 @@ class Layout(NamedTuple):
 
 def compact(graph: Graph) -> Layout:
     """Dead values give up their room, and a reshape is its input under another name."""
-    lifetimes = memory.Lifetimes.of(graph).values
+    lifetimes = memory.Lifetimes.of(graph.with_nodes([replace(node, subgraphs=()) for node in graph.nodes])).values
     owners = {value: value for value in _computed(graph)}
     for node in graph.nodes:
-        if isinstance(node.op, ops.Reshaping) and node.operands[0] in owners and not node.operands[0].is_state:
-            owners[node.output] = owners[node.operands[0]]
+        if isinstance(node.op, ops.Reshaping) and not needs_run(node):
+            x, y = node.operands[0], node.output
+            if x in owners and y in owners and not x.is_state and not y.is_state:
+                owners[y] = owners[x]
     buffers: dict[Value, memory.Buffer] = {}
     for value, owner in owners.items():
         first, last = (-1, len(graph.nodes) + 1) if value.is_state else lifetimes[value]
@@ -48,8 +52,10 @@ def following(graph: Graph, plan: Mapping[Value, int]) -> Layout:
 
 
 def _computed(graph: Graph) -> list[Value]:
+    """Less those of unknown size or of a type that NumPy lacks, which are kept as loose arrays."""
     inputs = set(graph.inputs)
-    return [v for v in dict.fromkeys(graph.mentioned()) if v in inputs or v.is_state or not v.is_constant]
+    values = (v for v in dict.fromkeys(graph.mentioned()) if v in inputs or v.is_state or not v.is_constant)
+    return [value for value in values if value.dtype.has_numpy and not value.type.is_open]
 
 
 def _layout(offsets: Mapping[Value, int]) -> Layout:

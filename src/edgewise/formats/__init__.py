@@ -1,29 +1,106 @@
 """Model files, in and out. A format is recognised by its content, never by its suffix."""
 
+import importlib
+from dataclasses import replace
 from pathlib import Path
+from typing import Protocol, cast
 
-from edgewise.errors import ModelError, located
-from edgewise.files import read_file
-from edgewise.formats import tflite
+from edgewise.errors import InputError, ModelError, located
+from edgewise.files import read_file, write_file, write_folder
+from edgewise.formats import c_array, tflite
 from edgewise.formats.foreign import describe_foreign
 from edgewise.graph import Model
 
 MAX_FILE_BYTES = 2**31 - 1
+TITLES = {"tflite": "TFLite", "onnx": "ONNX", "coreml": "Core ML"}
 
-__all__ = ["decode", "encode", "read"]
+__all__ = ["TITLES", "check_suffix", "decode", "encode", "operator_names", "read", "write"]
+
+
+class _Format(Protocol):
+    """What each format's package offers."""
+
+    def recognises(self, content: bytes) -> bool: ...
+    def decode(self, content: bytes, path: Path | None) -> Model: ...
+    def encode(self, model: Model) -> bytes: ...
+    def operator_names(self) -> dict[str, list[str]]: ...
 
 
 def read(path: Path) -> Model:
+    if path.is_dir():
+        from edgewise.formats import coreml
+
+        if coreml.is_package(path):
+            with located(path):
+                return replace(coreml.read_package(path), format="coreml")
     return decode(read_file(path, MAX_FILE_BYTES), path)
 
 
 def decode(content: bytes, path: Path | None = None) -> Model:
     with located(path or "model"):
-        if not tflite.recognises(content):
-            raise ModelError(describe_foreign(content))
-        return tflite.decode(content, path)
+        if tflite.recognises(content):
+            return tflite.decode(content, path)
+        if description := describe_foreign(content):
+            raise ModelError(description)
+        if c_array.is_text(content) and (embedded := _embedded(content)):
+            return tflite.decode(embedded, path)
+        for name in ("coreml", "onnx"):
+            if _package(name).recognises(content):
+                return replace(_package(name).decode(content, path), format=name)
+        raise ModelError("this is not a TFLite, ONNX or Core ML model, nor a C array of one; name such a file")
 
 
 def encode(model: Model) -> bytes:
+    """In the format that the model came from, as one file."""
+    model.require_weights()
     with located(model.label):
-        return tflite.encode(model)
+        return _package(model.format).encode(model)
+
+
+def write(model: Model, path: Path) -> None:
+    check_suffix(model, path)
+    if suffix_of(model) == ".mlpackage":
+        from edgewise.formats import coreml
+
+        model.require_weights()
+        with located(model.label):
+            files = coreml.encode_package(model)
+        write_folder(path, files, mark="Manifest.json")
+    else:
+        write_file(path, encode(model))
+
+
+def suffix_of(model: Model) -> str:
+    if model.format != "coreml":
+        return f".{model.format}"
+    from edgewise.formats import coreml
+
+    return ".mlpackage" if coreml.needs_package(model) else ".mlmodel"
+
+
+def check_suffix(model: Model, path: Path) -> None:
+    """Refuse a name that promises another format than the model's."""
+    if path.suffix.lower() in {".tflite", ".onnx", ".mlmodel", ".mlpackage"} - {own := suffix_of(model)}:
+        raise InputError(f"{path}: the model is written back as {TITLES[model.format]}; end the name with {own}")
+
+
+def operator_names() -> dict[str, list[str]]:
+    """Under a heading for each dialect, the operators that edgewise has a definition of."""
+    return {heading: names for name in TITLES for heading, names in _package(name).operator_names().items()}
+
+
+def _package(name: str) -> _Format:
+    """Imported when first needed, so that a TFLite user never waits for the others."""
+    return cast(_Format, importlib.import_module(f"{__name__}.{name}"))
+
+
+def _embedded(source: bytes) -> bytes | None:
+    models = [array for array in c_array.arrays_in(source) if tflite.recognises(array.content)]
+    if len(models) > 1:
+        names = ", ".join(f"'{array.name}'" for array in models)
+        raise ModelError(f"it holds several models ({names}); put the one you mean in a file of its own")
+    if models and models[0].fault:
+        raise ModelError(f"its array '{models[0].name}' {models[0].fault}; generate it again")
+    if not models and c_array.only_declares(source):
+        raise ModelError("this header only declares an array; name the .c or .cc file that defines it")
+    return models[0].content if models else None

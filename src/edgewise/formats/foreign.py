@@ -2,9 +2,9 @@
 
 import re
 
-_CONVERT = "convert the model to .tflite first"
+_CONVERT = "export the model as TFLite, ONNX or Core ML first"
 _KINDS = {
-    rb"(?s).{0,200}git-lfs.{0,20}/spec/": "a Git LFS pointer, not the model; run `git lfs pull` to fetch the real file",
+    rb"[^\x00]{0,200}git-lfs.{0,20}/spec/": "a Git LFS pointer, not the model; fetch the real file with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)": (
         "an HTML page, not a model; download the raw file instead of the page that shows it"
     ),
@@ -14,14 +14,15 @@ _KINDS = {
     rb"(?s)\x93NUMPY|PK\x03\x04.{26,100}\.npy": "a NumPy array, not a model; name the model first",
     rb"PK\x03\x04|\x1f\x8b": "an archive; unpack it and name the model inside",
     rb"\x89PNG|\xff\xd8\xff": "a picture, not a model; name the model first",
-    rb"(?s)\x08[\x01-\x10][\x12\x1a\x28\x3a]": f"an ONNX or Core ML model, which edgewise does not read; {_CONVERT}",
+    rb"(?s).{8}\{.{0,999}data_offsets": f"a safetensors checkpoint, which holds no graph; {_CONVERT}",
+    rb"(?s)\xff\xfe.\x00|\xfe\xff\x00": "text in UTF-16; save it as UTF-8",
     rb"(?s).{0,7}\Z": "too short for a model, so probably truncated; copy or download it again",
 }
 
 
-def describe_foreign(content: bytes) -> str:
+def describe_foreign(content: bytes) -> str | None:
     """What the file is instead of a model, and the remedy."""
     for pattern, description in _KINDS.items():
         if re.match(pattern, content[:1024]):
             return f"this is {description}"
-    return "this is not a TFLite model (it lacks the TFL3 mark); name a .tflite file"
+    return None

@@ -181,6 +181,11 @@ class Graph:
             yield from node.outputs
         yield from self.outputs
 
+    def with_callees(self) -> tuple["Graph", ...]:
+        """This graph, and then each that it calls, directly or not."""
+        callees = (inner for node in self.nodes for callee in node.subgraphs for inner in callee.with_callees())
+        return tuple(dict.fromkeys([self, *callees]))
+
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
 

@@ -1,9 +1,10 @@
 """A model: its graphs, and what a file says around them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from edgewise.errors import InputError, ModelError
 from edgewise.graph.core import Graph, Value
 
 
@@ -46,6 +47,8 @@ class Model:
     source: Source | None = None
     """None once the model differs from any file."""
     native: object = field(default=None, repr=False)
+    format: str = "tflite"
+    """That of the `native` records, in which the model is written back."""
 
     @property
     def graph(self) -> Graph:
@@ -71,9 +74,26 @@ class Model:
         stored = (value.stored for graph in self.graphs for value in graph.values())
         return sum(size for _, size in {(a.ctypes.data, a.nbytes) for a in stored if a is not None})
 
+    def require_weights(self) -> None:
+        if self.source and self.source.missing:
+            raise ModelError(f"{self.label}: {self.source.missing}")
+
+    def entering(self, signature: str) -> "Model":
+        """The model with that signature's graph as its main one."""
+        chosen = next((each for each in self.signatures if each.name == signature), None)
+        if chosen is None:
+            names = ", ".join(f"'{each.name}'" for each in self.signatures)
+            remedy = f"choose from {names}" if names else "this model has none, so leave it out"
+            raise InputError(f"{self.label}: there is no signature '{signature}'; {remedy}")
+        if chosen.graph == 0:
+            return self
+        order = [chosen.graph, *(i for i in range(len(self.graphs)) if i != chosen.graph)]
+        signatures = tuple(replace(each, graph=order.index(each.graph)) for each in self.signatures)
+        return replace(self, graphs=tuple(self.graphs[i] for i in order), signatures=signatures, plan=None, source=None)
+
     def with_graph(self, graph: Graph) -> "Model":
         """The model with another main graph. The plan goes, since it held only for the old one."""
-        return Model((graph, *self.graphs[1:]), self.signatures, native=self.native)
+        return replace(self, graphs=(graph, *self.graphs[1:]), plan=None, source=None)
 
     def with_plan(self, plan: Mapping[Value, int] | None) -> "Model":
-        return Model(self.graphs, self.signatures, plan, native=self.native)
+        return replace(self, plan=plan, source=None)

@@ -35,7 +35,7 @@ class Program:
     """Calls laid out for the scheduler, to be run in order by one native call."""
 
     def __init__(self, calls: Sequence[Call], library: Library, threads: int) -> None:
-        threads = threads if any(call.kernel.tasks > 1 for call in calls) else 1
+        self.threads = threads = threads if any(call.kernel.tasks > 1 for call in calls) else 1
         self._library = library
         self._arguments = [np.array(call.arguments, np.int64) for call in calls]
         self._counters = _words(len(calls), (threads + 1) * LINE)

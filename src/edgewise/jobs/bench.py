@@ -1,14 +1,17 @@
 """Where does the time go on this machine?"""
 
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgewise import data, jit, measure, ops
 from edgewise.engine import Engine, NodeTime
-from edgewise.errors import InputError
-from edgewise.jobs.load import ModelLike, as_model, as_written
+from edgewise.errors import InputError, located
+from edgewise.graph import Model
+from edgewise.jobs.load import ModelLike, as_model, as_written, require_sizes
 
 
 @dataclass(frozen=True)
@@ -41,19 +44,35 @@ def bench(model: ModelLike, *, runs: int | None = None, threads: int | None = No
     if runs is not None and runs < 1:
         raise InputError(f"cannot time {runs} runs; ask for at least 1")
     model, _ = as_written(as_model(model))
+    require_sizes(model)
+    with located(model.label):
+        inputs = [data.random_array(value.type, i) for i, value in enumerate(model.graph.inputs)]
     start = time.perf_counter()
     engine = Engine(model, threads)
+    engine.run(inputs)  # free shapes and branches are compiled when first met
     compile_seconds = time.perf_counter() - start
-    inputs = [data.random_array(value.type, i) for i, value in enumerate(model.graph.inputs)]
     seconds = measure.time_runs(lambda: engine.run(inputs), runs)
     p10, median, p90 = (np.percentile(seconds, [10, 50, 90]) * 1e3).tolist()
-    operators = tuple(map(_operator_time, measure.time_nodes(engine, inputs, len(seconds))))
+    operators = _by_operator(model, measure.time_nodes(engine, inputs, len(seconds)))
     return BenchResult(
         model.label, jit.host().cpu, engine.threads, len(seconds), median, p10, p90, compile_seconds * 1e3, operators
     )
 
 
-def _operator_time(timed: NodeTime) -> OperatorTime:
-    node = timed.node
-    index, output = node.origin.index if node.origin else -1, ", ".join(str(value.type) for value in node.outputs)
-    return OperatorTime(index, node.kind, output, timed.seconds * 1e3, ops.macs(node), timed.is_compiled)
+def _by_operator(model: Model, times: Sequence[NodeTime]) -> tuple[OperatorTime, ...]:
+    """One operator of the file may have become several nodes."""
+    parts = defaultdict(list)
+    for each in times:
+        parts[each.node.origin].append(each)
+    return tuple(
+        OperatorTime(
+            index=index,
+            name=node.kind,
+            output=", ".join(str(value.type) for value in node.outputs),
+            ms=sum(each.seconds for each in own) * 1e3,
+            macs=sum(ops.macs(each.node) for each in own),
+            is_compiled=all(each.is_compiled for each in own),
+        )
+        for index, node in enumerate(model.graph.nodes)
+        if (own := parts[node.origin])
+    )

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgewise import devices, ops
+from edgewise import devices
 from edgewise.devices import Assessment
 from edgewise.errors import located
+from edgewise.formats.tflite.draft import draft
 from edgewise.graph import Model, Node, Source
 from edgewise.jobs.advice import Request, Size, TargetLike, advised
-from edgewise.jobs.load import ModelLike, as_model, as_written
+from edgewise.jobs.converted import in_terms_of
+from edgewise.jobs.load import ModelLike, as_model, as_written, require_sizes
+from edgewise.ops.semantics import graph_macs
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class ModelSummary:
     operators: int
     """In all subgraphs."""
     macs: int
+    """Of one run: a branch counts as its dearer side, and a loop as one turn."""
     parameter_bytes: int
     graph_bytes: int
     """The description of tensors and operators, with their names and scales."""
@@ -44,6 +48,8 @@ class CheckReport:
     targets: tuple[Assessment, ...]
     is_survey: bool
     """No target was named, so all were tried."""
+    is_as_converted: bool = False
+    """The file is in another format than the targets take."""
 
     @property
     def fits(self) -> bool:
@@ -64,33 +70,39 @@ def check(
     requests = [Request(each, ram, flash) for each in named or devices.built_in_names()]
     targets = [request.resolve() for request in requests]
     model, source = as_written(as_model(model))
+    require_sizes(model)
     with located(model.label):
-        assessed = zip(devices.assess(model, source, *targets), requests, strict=True)
-        found = [advised(each, model, request) for each, request in assessed]
-    return CheckReport(summarise(model, source), tuple(found), is_survey=not named)
+        converted = None if model.format == "tflite" else draft(model)
+        judged, judged_source = as_written(converted.model) if converted else (model, source)
+        assessed = zip(devices.assess(judged, judged_source, *targets), requests, strict=True)
+        found = [advised(each, judged, request) for each, request in assessed]
+    if converted:
+        found = [in_terms_of(model, source, each, converted) for each in found]
+    return CheckReport(summarise(model, source), tuple(found), is_survey=not named, is_as_converted=bool(converted))
 
 
 def summarise(model: Model, source: Source) -> ModelSummary:
     nodes = [node for graph in model.graphs for node in graph.nodes]
     parameters = model.parameter_bytes
+    layers = tuple(_cost(i, model.graph.nodes[i], macs) for i, macs in enumerate(graph_macs(model.graph)))
     return ModelSummary(
         file=model.label,
         format=source.format,
         operators=len(nodes),
-        macs=sum(map(ops.macs, nodes)),
+        macs=sum(layer.macs or 0 for layer in layers),
         parameter_bytes=parameters,
-        graph_bytes=max(len(source.content) - parameters - source.metadata_bytes, 0),
+        graph_bytes=max(len(source.content) + source.side_bytes - parameters - source.metadata_bytes, 0),
         metadata_bytes=source.metadata_bytes,
         unknown_operators=tuple(sorted({node.kind for node in nodes if not node.op.is_defined})),
-        layers=tuple(_cost(index, node) for index, node in enumerate(model.graph.nodes)),
+        layers=layers,
     )
 
 
-def _cost(index: int, node: Node) -> OperatorCost:
+def _cost(index: int, node: Node, macs: int) -> OperatorCost:
     return OperatorCost(
         index=index,
         name=node.kind,
         output=", ".join(str(value.type) for value in node.outputs),
-        macs=ops.macs(node) if node.op.is_defined else None,
+        macs=macs if node.op.is_defined else None,
         parameter_bytes=sum(value.stored.nbytes for value in node.operands if value.stored is not None),
     )

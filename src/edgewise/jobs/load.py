@@ -1,21 +1,27 @@
 """Getting models from files, and back."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from edgewise import formats, passes
-from edgewise.errors import InputError, located
-from edgewise.files import PathLike, check_output, write_file
+from edgewise.errors import InputError, UnsupportedError, located
+from edgewise.files import PathLike, check_output
 from edgewise.graph import Model, Source
 
 ModelLike = Model | PathLike
 Shapes = Mapping[str, Sequence[int]]
 
 
-def load(path: PathLike, shapes: Shapes | None = None) -> Model:
-    """Read a model. `shapes` gives inputs, by name, other sizes along their free axes."""
+def load(path: PathLike, shapes: Shapes | None = None, *, signature: str | None = None) -> Model:
+    """Read a TFLite, ONNX or Core ML model, or a C array of a TFLite one.
+
+    `shapes` gives inputs, by name, other sizes along their free axes. `signature` chooses an entry point.
+    """
     model = formats.read(Path(path))
+    if signature is not None:
+        model, _ = as_written(model.entering(signature), Path(path))
     if not shapes:
         return model
     inputs = model.graph.inputs
@@ -24,16 +30,27 @@ def load(path: PathLike, shapes: Shapes | None = None) -> Model:
         for name in shapes.keys() - by_name.keys():
             raise InputError(f"there is no input '{name}'; name one of {[value.name for value in inputs]}")
         graph = passes.fix_shapes(model.graph, {by_name[name]: tuple(shape) for name, shape in shapes.items()})
-    if graph is model.graph:
-        return model
-    resized, source = as_written(model.with_graph(graph), Path(path))
-    return replace(resized, source=replace(source, is_resized=True))
+        if model.format == "tflite" and (lost := next((node for node in graph.nodes if node.is_open), None)):
+            raise UnsupportedError(f"the new size cannot be carried past {lost}; export the model at that size")
+    if model.format == "tflite" and graph is not model.graph:  # its arena and flash follow from its bytes
+        model, source = as_written(model.with_graph(graph), Path(path))
+    else:
+        source, model = as_written(model)[1], replace(model, graphs=(graph, *model.graphs[1:]))
+    return replace(model, source=replace(source, is_resized=True))
 
 
 def save(model: Model, path: PathLike) -> None:
-    """Write a model as a .tflite file, whole or not at all."""
+    """Write a model in the format that it came from, whole or not at all. One from the builder is TFLite."""
     check_output(Path(path), model.path)
-    write_file(Path(path), formats.encode(model))
+    formats.write(model, Path(path))
+
+
+def require_sizes(model: Model) -> None:
+    """For a job that has no arrays to take them from."""
+    for value in model.graph.inputs:
+        if value.type.is_open:
+            flag = shlex.quote(f"{value.name}={passes.describe_shape(value.type)}")
+            raise InputError(f"{model.label}: no usual size suits input '{value.name}'; fill in --shape {flag}")
 
 
 def as_model(model: ModelLike) -> Model:

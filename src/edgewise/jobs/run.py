@@ -8,7 +8,7 @@ from edgewise import data
 from edgewise.engine import Engine, Feed, arrange
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, check_output, read_file, write_file
-from edgewise.graph import MAX_MEMORY, Array, Model, TensorType
+from edgewise.graph import MAX_MEMORY, Array, DType, Model, TensorType
 from edgewise.jobs.load import ModelLike, as_model
 
 
@@ -41,6 +41,7 @@ def run(
 ) -> RunResult:
     """Run once, on arrays or on an .npz, .npy or picture file; `pixels` is a picture's real black and white."""
     model, path = as_model(model), None if output is None else Path(output)
+    model.require_weights()
     source = Path(inputs) if isinstance(inputs, str | os.PathLike) else None
     if path:
         check_output(path, model.path, source)
@@ -51,7 +52,10 @@ def run(
     values, results = model.graph.outputs, Engine(model, threads).run(arrays)
     if path:
         write_file(path, data.encode_arrays([value.name for value in values], results))
-    outputs = (Output(v.name, v.type.reshaped(array.shape), array) for v, array in zip(values, results, strict=True))
+    outputs = (
+        Output(v.name, TensorType(DType.of(a), a.shape, v.type.quantization), a)
+        for v, a in zip(values, results, strict=True)
+    )
     return RunResult(tuple(outputs), path)
 
 

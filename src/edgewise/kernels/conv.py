@@ -86,6 +86,11 @@ class Convolution(Kernel):
         return I16 if self.is_int8 else F32
 
     @property
+    def weight_type(self) -> Type:
+        """Less their zero point, uint8 weights need nine bits."""
+        return I16 if self.epilogue.is_unsigned else self.epilogue.element
+
+    @property
     def depth(self) -> int:
         """Input elements that one multiplication takes from each pixel."""
         return 2 if self.is_int8 else 1
@@ -142,7 +147,7 @@ class Convolution(Kernel):
 
     @property
     def weight_bytes(self) -> int:
-        return self.steps * self.depth * self.out_channels * self.epilogue.element.size
+        return self.steps * self.depth * self.out_channels * self.weight_type.size
 
     @functools.cached_property
     def row_step(self) -> int:
@@ -187,7 +192,7 @@ class Convolution(Kernel):
         runs = weights.reshape(self.out_channels, -1, self.runs[1])
         if self.runs[1] % self.depth:
             runs = np.pad(runs, ((0, 0), (0, 0), (0, 1)))
-        steps = runs.reshape(self.out_channels, -1).view(np.int16 if self.is_int8 else np.float32)
+        steps = runs.reshape(self.out_channels, -1).view(f"u{self.depth * self.weight_type.size}")
         panels = steps[self.channel_order().reshape(-1, self.tile.vectors * self.machine.lanes)]
         return np.ascontiguousarray(panels.swapaxes(1, 2))
 
@@ -230,7 +235,9 @@ class Convolution(Kernel):
             with f.when(is_inside):
                 line.clear(left)
                 for start, count in blocks(f, length, lanes):
-                    elements = (x + y * length + start).load(count).to(self.source_type)
+                    elements = (
+                        (x + y * length + start).load(count).to(self.source_type, unsigned=self.epilogue.is_unsigned)
+                    )
                     (line + left + start).store(elements - zero_point)
                 (line + left + length).clear(self.pitch - left - length)
             if rows.is_padded:
@@ -258,7 +265,7 @@ class Convolution(Kernel):
         pixels = [at_most(first + i, band.pixels - 1) for i in range(self.tile.pixels)]
         source = band.source + group * (self.in_channels // self.groups)
         sources = [source + self._corner(pixel) for pixel in pixels]
-        weights = Pointer.at(arguments[2], self.epilogue.element) + panel * (self.steps * width * self.depth)
+        weights = Pointer.at(arguments[2], self.weight_type) + panel * (self.steps * width * self.depth)
         records = Pointer.at(arguments[3], self.epilogue.sum_type) + panel * (width * self.epilogue.fields)
 
         bias = [load_bias(self.epilogue, records, i, lanes) for i in range(ceil_div(channels, lanes))]

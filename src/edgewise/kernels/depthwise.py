@@ -23,7 +23,6 @@ from edgewise.kernels.rescale import Array
 from edgewise.ops import Window
 from edgewise.units import ceil_div
 
-MAX_TAPS = 2**24 // (128 * 128)
 MAX_TAPS_ACROSS = 32
 """These are unrolled."""
 MAX_TILE_PIXELS = 8
@@ -38,10 +37,11 @@ class Depthwise(Kernel):
     threads: int = 1
 
     @staticmethod
-    def takes(window: Window) -> bool:
+    def takes(window: Window, is_unsigned: bool) -> bool:
         columns = window.columns
         edge_pixels = (columns.before + columns.after) // columns.stride
-        return window.taps <= MAX_TAPS and columns.taps <= MAX_TAPS_ACROSS and edge_pixels <= 8 * MAX_TILE_PIXELS
+        is_exact = window.taps * (256 if is_unsigned else 128) ** 2 <= 2**24
+        return is_exact and columns.taps <= MAX_TAPS_ACROSS and edge_pixels <= 8 * MAX_TILE_PIXELS
 
     @property
     def is_int8(self) -> bool:
@@ -87,6 +87,9 @@ class Depthwise(Kernel):
                     for vector in f.count(self.vectors):
                         self._tile(f, arguments, lines, place, vector, start, starts.start, pixels)
 
+    def _load(self, source: Pointer, count: int) -> Expr:
+        return source.load(self.machine.lanes, count).to(F32, unsigned=self.epilogue.is_unsigned)
+
     def _tiles(self) -> list[tuple[range, int]]:
         """The tiles of a row, as runs that can share their code: where they start, and their pixels."""
         columns = self.window.columns
@@ -130,7 +133,7 @@ class Depthwise(Kernel):
             taps = [(weights + (y * columns.taps + tap) * lanes).load(lanes) for tap in range(columns.taps)]
             for offset, uses in sorted(readers.items()):
                 is_inside = 0 <= example * columns.stride - columns.before + offset < columns.inputs
-                x = (line + offset * self.channels).load(lanes, count).to(F32) if is_inside else padding
+                x = self._load(line + offset * self.channels, count) if is_inside else padding
                 if x is not None:
                     for pixel, tap in uses:
                         sums[pixel].set(multiply_add(x, taps[tap], sums[pixel]))

@@ -20,6 +20,7 @@ class FloatEpilogue:
     high: float = math.inf
 
     element = sum_type = F32
+    is_unsigned = False
     fields = 1
     """Vectors in the record of one vector of channels. The bias comes first."""
 
@@ -40,6 +41,8 @@ class Int8Epilogue:
     rescale: Rescale
     clamps: bool = True
     """False where the activation's range is all of int8."""
+    is_unsigned: bool = False
+    """The layer's input and output are uint8. The limits are still given as int8, which is 128 less."""
 
     element, sum_type = I8, I32
     fields = 1 + Rescale.FIELDS
@@ -66,7 +69,8 @@ class Int8Epilogue:
             for out, sums in rows:
                 scaled = [self.rescale.apply(sums[i], factors[i - first]) + zero_point for i in pair]
                 narrow = saturate(join(*scaled) if len(scaled) == 2 else scaled[0], I8)
-                (out + first * lanes).store(clamp(narrow, *bounds) if bounds else narrow, count - first * lanes)
+                narrow = clamp(narrow, *bounds) if bounds else narrow
+                (out + first * lanes).store(narrow ^ -128 if self.is_unsigned else narrow, count - first * lanes)
 
 
 Epilogue = FloatEpilogue | Int8Epilogue

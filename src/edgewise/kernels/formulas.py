@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from edgewise.jit import F32, I8, I32, Expr, Pointer, Type, clamp, select
+from edgewise.jit import F32, I8, I32, Expr, Pointer, Type, clamp, maximum, minimum, select
 from edgewise.kernels.rescale import Rescale
 from edgewise.kernels.transcendental import logistic, tanh
 
@@ -31,6 +31,16 @@ _REAL: dict[str, Compute] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
+    "divide": operator.truediv,
+    "maximum": lambda a, b: select(b.equals(b), maximum(a, b), b),
+    "minimum": lambda a, b: select(b.equals(b), minimum(a, b), b),
+    "squared_difference": lambda a, b: (a - b) * (a - b),
+    "prelu": lambda x, slope: select(x >= 0, x, x * slope),
+    "absolute": abs,
+    "negative": operator.neg,
+    "square": lambda x: x * x,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
     "hard_swish": lambda x: x * clamp(x + 3, 0, 6) * (1 / 6),
     "logistic": logistic,
     "tanh": tanh,
@@ -65,6 +75,7 @@ class Int8Arithmetic(Formula):
     rescales: tuple[Rescale, ...]
     """Of each side, unless they are multiplied; then of the result."""
     headroom: int = 0
+    unsigned: bool = False
 
     operand = result = I8
     operations = 40
@@ -75,7 +86,10 @@ class Int8Arithmetic(Formula):
         *zero_points, low, high = (arguments[i].to(I32).splat(lanes) for i in range(1, 6))
 
         def compute(*operands: Expr) -> Expr:
-            sides = [x.to(I32) - zero_point for x, zero_point in zip(operands, zero_points, strict=False)]
+            sides = [
+                x.to(I32, unsigned=self.unsigned) - zero_point
+                for x, zero_point in zip(operands, zero_points, strict=False)
+            ]
             if self.function != "multiply":
                 sides = [self.rescales[i].apply(x << self.headroom, factors[i]) for i, x in enumerate(sides)]
             result = self.rescales[-1].apply(_REAL[self.function](*sides), factors[-1])
@@ -97,11 +111,12 @@ class Offset(Formula):
 
 @dataclass(frozen=True)
 class Quantizing(Formula):
-    """From float32 to either kind of byte, with ties rounded away from zero."""
+    """From float32 to either kind of byte, with ties rounded away from zero or to even."""
 
     scale: float
     zero_point: int
     limits: tuple[int, int]
+    ties_to_even: bool = False
 
     result = I8
     operations = 12
@@ -109,6 +124,8 @@ class Quantizing(Formula):
     def bind(self, arguments: Pointer, lanes: int) -> Compute:
         def compute(x: Expr) -> Expr:
             steps = clamp(select(x.equals(x), x, 0) / self.scale, *(limit - self.zero_point for limit in self.limits))
+            if self.ties_to_even:
+                return (steps.intrinsic("rint").to(I32) + self.zero_point).to(I8)
             whole = steps.to(I32)
             return (whole + ((steps - whole.to(F32)) * 2).to(I32) + self.zero_point).to(I8)
 

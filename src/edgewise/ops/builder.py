@@ -1,6 +1,6 @@
 """Building a model in Python."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -133,7 +133,7 @@ class Builder:
         graph = Graph(list(self._graph.inputs), list(outputs), list(self._graph.nodes), self._graph.name)
         validate(graph)
         validate_calls([graph])
-        return Model(tuple(dict.fromkeys(_with_callees(graph))))
+        return Model(graph.with_callees())
 
     def _naming(self, name: str) -> AbstractContextManager[None]:
         return located(name)
@@ -143,13 +143,6 @@ class Builder:
             if self._known.keys().isdisjoint(node.outputs):
                 self._known |= fold(node.reading(self._known), strict=True)
         self._folded = len(self._graph.nodes)
-
-
-def _with_callees(graph: Graph) -> Iterator[Graph]:
-    yield graph
-    for node in graph.nodes:
-        for callee in node.subgraphs:
-            yield from _with_callees(callee)
 
 
 def _as_value(operand: Operand, name: str, like: DType) -> Value | None:

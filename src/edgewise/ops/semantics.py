@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewise.errors import NeedsRunError, UnsupportedError, located
+from edgewise.errors import ModelError, NeedsRunError, UnsupportedError, located
 from edgewise.graph import Array, DType, Graph, Node, Operator, TensorType, Value, check_type
 from edgewise.ops.common import require
-from edgewise.ops.control import Procedure, Runtime
+from edgewise.ops.control import If, Procedure, Runtime
 
 FEW = 64
 """A result of so many elements may be shape arithmetic, so it is worked out along with the types."""
@@ -37,6 +37,11 @@ def retyped(graph: Graph, types: Sequence[TensorType]) -> Graph:
     graph = graph.substituted({v: replace(v, type=_as_given(v, t)) for v, t in zip(graph.inputs, types, strict=True)})
     inferred = infer_types(graph, resized=True)
     return graph.substituted({value: replace(value, type=tensor) for value, tensor in inferred.items()})
+
+
+def retyped_node(node: Node) -> Node:
+    """A copy with new outputs, of the types that its inputs now imply."""
+    return replace(node, outputs=tuple(Value(each.type, each.name) for each in _foresee_carried(node, resized=True)))
 
 
 def foresee(node: Node, settle: Callable[[int, TensorType], Value]) -> list[Value]:
@@ -75,10 +80,20 @@ def fold(node: Node, *, strict: bool = False) -> dict[Value, Value]:
 def confirm_types(node: Node) -> None:
     """Require the outputs' shapes and number formats to be exactly those that the inputs imply."""
     implied = [each.type for each in _infer(node)]
-    if any(tensor.is_open for tensor in implied):
+    if isinstance(node.op, Procedure) or any(tensor.is_open for tensor in implied):
         raise NeedsRunError("only a run settles its outputs' shapes")
     carried = [(value.dtype, value.shape) for value in node.outputs]
     require(carried == [(tensor.dtype, tensor.shape) for tensor in implied], "its outputs do not suit its inputs")
+
+
+def needs_run(node: Node) -> bool:
+    """Whether only a run can confirm the node's types. For any other node, they are confirmed here."""
+    try:
+        if not (node.is_open and node.op.is_defined):
+            confirm_types(node)
+    except NeedsRunError:
+        return True
+    return node.is_open
 
 
 def evaluate(
@@ -106,11 +121,28 @@ def evaluate(
 
 
 def macs(node: Node) -> int:
-    """Without those of its subgraphs. Zero where shapes are not known."""
+    """Zero where shapes are not known. A branch counts as its dearer side, and a loop as one turn."""
+    if node.subgraphs:
+        return max(_macs_of_call(graph, node.operands[isinstance(node.op, If) :]) for graph in node.subgraphs)
     try:
         return 0 if node.is_open else node.op.macs(_out(node), *node.inputs)
     except UnsupportedError:
         return 0
+
+
+def graph_macs(graph: Graph) -> list[int]:
+    """For each node. Unlike `macs` alone, it knows the results of the shape arithmetic before a node."""
+    seen = _foresee_graph(graph, {}, resized=False)
+    return [macs(node.reading(seen)) for node in graph.nodes]
+
+
+def _macs_of_call(graph: Graph, operands: Sequence[Value]) -> int:
+    try:
+        seen = _foresee_inside(graph, operands)
+    except ModelError:  # a branch may suit only the shapes for which it is chosen
+        return 0
+    typed = (replace(node.reading(seen), outputs=tuple(seen[v] for v in node.outputs)) for node in graph.nodes)
+    return sum(map(macs, typed))
 
 
 def _foresee_graph(graph: Graph, seen: dict[Value, Value], resized: bool) -> dict[Value, Value]:
@@ -133,11 +165,15 @@ def _foresee_carried(node: Node, resized: bool) -> list[Value]:
 
 def _foresee_call(graph: Graph, operands: Sequence[Value]) -> list[Value]:
     """Stand-ins for what a subgraph gives for these operands."""
+    seen = _foresee_inside(graph, operands)
+    return [seen.get(value, value) for value in graph.outputs]
+
+
+def _foresee_inside(graph: Graph, operands: Sequence[Value]) -> dict[Value, Value]:
     require(len(operands) == len(graph.inputs), f"it gives {len(operands)} inputs to a subgraph of {len(graph.inputs)}")
     seen = {v: Value(_as_given(v, x.type), v.name, x.data) for v, x in zip(graph.inputs, operands, strict=True)}
     resized = any(value.shape != given.shape for value, given in seen.items())
-    _foresee_graph(graph, seen, resized)
-    return [seen.get(value, value) for value in graph.outputs]
+    return _foresee_graph(graph, seen, resized)
 
 
 def _as_given(value: Value, tensor: TensorType) -> TensorType:

@@ -1,5 +1,6 @@
 """Graph rewrites, a file each. They take their parameters, choose nothing, and leave their input as it was."""
 
+from edgewise.passes.absorb_quantization import absorb_quantization
 from edgewise.passes.fix_shapes import admits, describe_shape, fix_shapes
 from edgewise.passes.fold_constants import fold_constants, known_constants
 from edgewise.passes.fold_pads import fold_pads
@@ -7,6 +8,7 @@ from edgewise.passes.normalise import normalise
 from edgewise.passes.prune import prune
 
 __all__ = [
+    "absorb_quantization",
     "admits",
     "describe_shape",
     "fix_shapes",

@@ -17,10 +17,10 @@ def fold_pads(graph: Graph) -> Graph:
 
 
 def _absorb(node: Node, producers: dict[Value, Node]) -> Node:
-    if not isinstance(node.op, ops.Convolution):
+    if not isinstance(node.op, ops.Convolution) or node.is_open:
         return node
     pad = producers.get(node.operands[0])
-    if pad is None or not isinstance(pad.op, ops.Pad) or len(pad.operands) > 2:
+    if pad is None or not isinstance(pad.op, ops.Pad) or len(pad.operands) > 2 or pad.is_open:
         return node
     x, amounts = pad.operands
     if amounts.data is None or x.type.size == 0 or x.type.quantization != pad.output.type.quantization:

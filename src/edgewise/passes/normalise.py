@@ -1,12 +1,15 @@
-"""From a graph as its file has it to the form that the engine computes."""
+"""From a graph as its file has it to the form that the engine computes: core operators, channels last."""
 
 from edgewise.graph import Graph
-from edgewise.passes.fold_constants import fold_constants
+from edgewise.passes.cancel_transposes import cancel_transposes
 from edgewise.passes.fold_pads import fold_pads
+from edgewise.passes.fuse_layers import fuse_layers
+from edgewise.passes.inline import inline
+from edgewise.passes.merge_reshapes import merge_reshapes
 from edgewise.passes.prune import prune
 
 
 def normalise(graph: Graph) -> Graph:
-    for rewrite in (fold_constants, fold_pads, prune):
+    for rewrite in (inline, cancel_transposes, merge_reshapes, fold_pads, prune, fuse_layers):
         graph = rewrite(graph)
     return graph

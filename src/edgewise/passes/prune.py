@@ -1,5 +1,6 @@
 """Drop the nodes that no output depends on."""
 
+from edgewise import ops
 from edgewise.graph import Graph, Node
 
 
@@ -13,4 +14,5 @@ def prune(graph: Graph) -> Graph:
 
 
 def _may_have_effects(node: Node) -> bool:
-    return not node.op.is_defined or bool(node.subgraphs) or any(value.is_state for value in node.operands)
+    is_procedure = isinstance(node.op, ops.Procedure) or bool(node.subgraphs)
+    return is_procedure or not node.op.is_defined or any(value.is_state for value in (*node.operands, *node.outputs))

@@ -100,6 +100,8 @@ def _ram_rows(found: Assessment) -> Iterator[Sequence[Cell]]:
 
 def _flash_rows(model: ModelSummary, found: Assessment) -> Iterator[Sequence[Cell]]:
     yield "Flash", size(found.flash_bytes), dim(f"{_share(found.flash_bytes, found.flash_limit)}; code comes on top")
+    if model.format != "tflite":  # the parts of the converted file are not those of this one
+        return
     yield "  parameters", size(model.parameter_bytes), ""
     yield "  graph", size(model.graph_bytes), ""
     if model.metadata_bytes:

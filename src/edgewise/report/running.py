@@ -23,7 +23,9 @@ def show_run(page: Page, result: RunResult) -> None:
 def _glimpse(output: Output) -> str:
     flat = output.array.ravel()
     if flat.size <= MAX_ELEMENTS or flat.dtype.kind not in "iuf":
-        return " ".join(f"{element:.5g}" for element in flat[:MAX_ELEMENTS].tolist())
+        return " ".join(
+            element if isinstance(element, str) else f"{element:.5g}" for element in flat[:MAX_ELEMENTS].tolist()
+        )
     return f"from {flat.min():.5g} to {flat.max():.5g}, greatest at {np.argmax(flat)}"
 
 

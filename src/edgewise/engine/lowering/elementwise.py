@@ -6,12 +6,22 @@ from typing import Any
 import numpy as np
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import Argument, Launch, Setting, lowers
+from edgewise.engine.lowering.launch import BYTES, Argument, Launch, Setting, lowers, number_format
 from edgewise.graph import DType, Node, Operator, Value
 from edgewise.kernels import formulas
+from edgewise.ops.binary import Binary
 
-_BYTES = (DType.INT8, DType.UINT8)
 _FLOAT_FORMULAS: dict[type[Operator], Callable[[Any], formulas.Formula]] = {
+    ops.Abs: lambda op: formulas.Real("absolute"),
+    ops.Div: lambda op: formulas.Real("divide", *op.activation.value),
+    ops.Maximum: lambda op: formulas.Real("maximum"),
+    ops.Minimum: lambda op: formulas.Real("minimum"),
+    ops.Neg: lambda op: formulas.Real("negative"),
+    ops.Prelu: lambda op: formulas.Real("prelu"),
+    ops.Rsqrt: lambda op: formulas.Real("rsqrt"),
+    ops.Sqrt: lambda op: formulas.Real("sqrt"),
+    ops.Square: lambda op: formulas.Real("square"),
+    ops.SquaredDifference: lambda op: formulas.Real("squared_difference"),
     ops.HardSwish: lambda op: formulas.Real("hard_swish"),
     ops.LeakyRelu: lambda op: formulas.Leaky(op.alpha),
     ops.Logistic: lambda op: formulas.Real("logistic"),
@@ -31,35 +41,44 @@ def _apply(formula: formulas.Formula, node: Node, setting: Setting, *arguments: 
     return [Launch(kernel, (node.output, *node.operands, *arguments))]
 
 
-@lowers(ops.Arithmetic)
+@lowers(ops.Additive)
+@lowers(ops.Mul)
 def arithmetic(op: ops.Additive | ops.Mul, node: Node, setting: Setting) -> list[Launch] | None:
     (a, b), out = node.operands, node.output.type
+    if number_format(a, b, node.output) is None:
+        return None
     function: Any = op.function.__name__
     low, high = op.activation.bounds(out)
     if out.dtype is DType.FLOAT32:
         return _apply(formulas.Real(function, low, high), node, setting)
-    if not (out.dtype is DType.INT8 and out.is_quantized):
-        return None
     is_sum = isinstance(op, ops.Additive)
     multipliers = op.multipliers(out, a, b)
     rescales = tuple(map(kernels.Rescale.suiting, multipliers))
     lanes = setting.machine.lanes
     records = np.concatenate([each.pack_uniform(m, lanes) for each, m in zip(rescales, multipliers, strict=True)])
-    formula = formulas.Int8Arithmetic(function, rescales, ops.Additive.HEADROOM * is_sum)
+    formula = formulas.Int8Arithmetic(function, rescales, ops.Additive.HEADROOM * is_sum, out.dtype is DType.UINT8)
     zero_points = a.type.zero_point, b.type.zero_point, out.zero_point
     return _apply(formula, node, setting, records, *zero_points, int(low), int(high))
+
+
+@lowers(Binary)
+def binary(op: Binary, node: Node, setting: Setting) -> list[Launch] | None:
+    is_compiled = number_format(*node.operands, node.output) is DType.FLOAT32 and type(op) in _FLOAT_FORMULAS
+    return _apply(_FLOAT_FORMULAS[type(op)](op), node, setting) if is_compiled else None
 
 
 @lowers(ops.Pointwise)
 def pointwise(op: ops.Pointwise, node: Node, setting: Setting) -> list[Launch] | None:
     x, out = node.operands[0].type, node.output.type
-    if x.dtype in _BYTES and out.dtype in _BYTES:
+    if any(tensor.is_quantized and tensor.quantization and tensor.quantization.per_channel for tensor in (x, out)):
+        return None
+    if x.dtype in BYTES and out.dtype in BYTES:
         return _tabulate(node, setting)
     if x.dtype is out.dtype is DType.FLOAT32 and type(op) in _FLOAT_FORMULAS:
         return _apply(_FLOAT_FORMULAS[type(op)](op), node, setting)
-    if isinstance(op, ops.Quantize) and x.dtype is DType.FLOAT32 and out.dtype in _BYTES and out.scale > 0:
-        return _apply(formulas.Quantizing(out.scale, out.zero_point, out.dtype.limits), node, setting)
-    if isinstance(op, ops.Dequantize) and x.dtype in _BYTES and x.quantization and not x.quantization.per_channel:
+    if isinstance(op, ops.Quantize) and x.dtype is DType.FLOAT32 and out.dtype in BYTES and out.scale > 0:
+        return _apply(formulas.Quantizing(out.scale, out.zero_point, out.dtype.limits, op.ties_to_even), node, setting)
+    if isinstance(op, ops.Dequantize) and x.dtype in BYTES and x.quantization:
         return _apply(formulas.Dequantizing(x.scale, x.zero_point, x.dtype is DType.UINT8), node, setting)
     return None
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from edgewise.graph import Array, Node, Operator, Value
+from edgewise.graph import Array, DType, Node, Operator, Value
 from edgewise.jit import Kernel, Machine
+
+BYTES = (DType.INT8, DType.UINT8)
 
 
 class Place(NamedTuple):
@@ -28,6 +30,15 @@ class Launch(NamedTuple):
 class Setting:
     machine: Machine
     threads: int
+
+
+def number_format(*values: Value) -> DType | None:
+    """The one that the values share, if kernels have it: float32, or bytes with a single scale."""
+    dtype = values[0].dtype
+    if any(value.dtype is not dtype for value in values):
+        return None
+    has_one_scale = all(v.type.quantization and not v.type.quantization.per_channel for v in values)
+    return dtype if dtype is DType.FLOAT32 or (dtype in BYTES and has_one_scale) else None
 
 
 Rule = Callable[[Any, Node, Setting], list[Launch] | None]

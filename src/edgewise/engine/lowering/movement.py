@@ -9,6 +9,8 @@ from edgewise import kernels, ops
 from edgewise.engine.lowering.launch import Argument, Launch, Place, Setting, lowers
 from edgewise.graph import Array, Node, Value
 from edgewise.jit import Type
+from edgewise.ops.common import integer
+from edgewise.ops.joining import Cutting
 
 
 class _View:
@@ -28,7 +30,7 @@ def _copy(setting: Setting, out: _View, part: Array, source: Argument, strides: 
 
 
 def _is_copyable(node: Node) -> bool:
-    return node.output.dtype.has_numpy and node.output.dtype.bits <= 64
+    return node.outputs[0].dtype.bits <= 64
 
 
 @lowers(ops.Reshaping)
@@ -59,13 +61,36 @@ def pad(op: ops.Pad, node: Node, setting: Setting) -> list[Launch] | None:
 
 @lowers(ops.Concat)
 def concat(op: ops.Concat, node: Node, setting: Setting) -> list[Launch] | None:
-    op.require_one_scale(node.output.type, *node.operands)
+    if node.output.type.is_quantized and any(
+        x.type.quantization != node.output.type.quantization for x in node.operands
+    ):
+        return None
     return _join(node, setting, op.axis, [x.shape[op.axis] for x in node.operands])
 
 
 @lowers(ops.Stack)
 def stack(op: ops.Stack, node: Node, setting: Setting) -> list[Launch] | None:
     return _join(node, setting, op.axis, [1] * len(node.operands))
+
+
+@lowers(Cutting)
+def split(op: Cutting, node: Node, setting: Setting) -> list[Launch] | None:
+    x, axis = node.operands[::-1] if isinstance(op, ops.Split) else node.operands[::2]
+    return _cut(node, setting, x, integer(axis), [part.shape[integer(axis)] for part in node.outputs])
+
+
+@lowers(ops.Unstack)
+def unstack(op: ops.Unstack, node: Node, setting: Setting) -> list[Launch] | None:
+    return _cut(node, setting, node.operands[0], op.axis, [1] * len(node.outputs))
+
+
+def _cut(node: Node, setting: Setting, whole: Value, axis: int, sizes: list[int]) -> list[Launch] | None:
+    if not _is_copyable(node):
+        return None
+    x = _View(whole)
+    parts = np.split(x.whole, np.cumsum(sizes[:-1], dtype=int), axis)
+    outs = (_View(value, part.shape) for value, part in zip(node.outputs, parts, strict=True))
+    return [_copy(setting, out, out.whole, x.locate(part), part.strides) for out, part in zip(outs, parts, strict=True)]
 
 
 def _join(node: Node, setting: Setting, axis: int, sizes: list[int]) -> list[Launch] | None:

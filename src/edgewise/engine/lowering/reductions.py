@@ -5,19 +5,21 @@ import math
 import numpy as np
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import Launch, Setting, lowers
+from edgewise.engine.lowering.launch import Launch, Setting, lowers, number_format
 from edgewise.graph import DType, Node
 from edgewise.kernels.pooling import MAX_TAPS, Method
-from edgewise.ops.common import is_int8
+
+_FORMATS = (DType.FLOAT32, DType.INT8)
 
 
-@lowers(ops.Pool)
+@lowers(ops.MaxPool)
+@lowers(ops.AveragePool)
 def pool(op: ops.Pool, node: Node, setting: Setting) -> list[Launch] | None:
     (x,), out = node.operands, node.output
-    if (window := op.window(x)).taps > MAX_TAPS:
+    if (window := op.window(x)).taps > MAX_TAPS or number_format(x, out) not in _FORMATS:
         return None
     bounds = op.activation.bounds(out.type)
-    epilogue, limits = (None, map(int, bounds)) if is_int8(x) else (kernels.FloatEpilogue(*bounds), iter(()))
+    epilogue, limits = (None, map(int, bounds)) if x.type.is_quantized else (kernels.FloatEpilogue(*bounds), iter(()))
     method: Method = "max" if isinstance(op, ops.MaxPool) else "average"
     kernel = kernels.Pooling(setting.machine, x.shape[0], window, x.shape[3], method, epilogue, setting.threads)
     return [Launch(kernel, (x, out, *limits))]
@@ -26,6 +28,8 @@ def pool(op: ops.Pool, node: Node, setting: Setting) -> list[Launch] | None:
 @lowers(ops.Mean)
 def mean(op: ops.Mean, node: Node, setting: Setting) -> list[Launch] | None:
     (x, axes), out = node.operands, node.output
+    if number_format(x, out) not in _FORMATS:
+        return None
     reduced = op.resolve(x, axes)
     first, stop = (reduced[0], reduced[-1] + 1) if reduced else (0, 0)
     outer, count, inner = (math.prod(part) for part in (x.shape[:first], x.shape[first:stop], x.shape[stop:]))
@@ -33,7 +37,7 @@ def mean(op: ops.Mean, node: Node, setting: Setting) -> list[Launch] | None:
         return None
     machine, threads = setting.machine, setting.threads
     window = ops.Window(ops.Sweep(1, 1), ops.Sweep(count, 1, count))
-    if not is_int8(x):
+    if x.dtype is DType.FLOAT32:
         kernel = kernels.Pooling(machine, outer, window, inner, "average", kernels.FloatEpilogue(), threads)
         return [Launch(kernel, (x, out))]
     multiplier, limits = op.multiplier(out.type, x, count), (out.type.zero_point, *out.dtype.limits)
@@ -45,7 +49,9 @@ def mean(op: ops.Mean, node: Node, setting: Setting) -> list[Launch] | None:
 @lowers(ops.Softmax)
 def softmax(op: ops.Softmax, node: Node, setting: Setting) -> list[Launch] | None:
     (x,), out = node.operands, node.output
+    if number_format(x, out) not in _FORMATS:
+        return None
     rows = setting.machine, x.type.size // x.shape[-1], x.shape[-1], setting.threads
-    if not is_int8(x):
+    if x.dtype is DType.FLOAT32:
         return [Launch(kernels.FloatSoftmax(*rows, op.beta), (x, out))]
-    return [Launch(kernels.Int8Softmax(*rows), (x, out, op.exponentials(x)))] if out.dtype is DType.INT8 else None
+    return [Launch(kernels.Int8Softmax(*rows), (x, out, op.exponentials(x)))]

@@ -1,0 +1,65 @@
+"""A TFLite file that only has to be sized, so it may leave out what TFLite cannot spell."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ai_edge_litert import schema_py_generated as schema
+
+from edgewise import ops
+from edgewise.errors import UnsupportedError
+from edgewise.formats.tflite.legalise import legalise
+from edgewise.formats.tflite.operators import encode_operator
+from edgewise.formats.tflite.reader import decode
+from edgewise.formats.tflite.records import OperatorRecord
+from edgewise.formats.tflite.writer import encode
+from edgewise.graph import Graph, Model, Node, Origin
+
+STAND_IN = "NoTFLiteForm"
+"""The custom operator that takes the place of one which cannot be written."""
+
+
+class Draft(NamedTuple):
+    model: Model
+    """As read back from its bytes."""
+    origins: list[list[Origin | None]]
+    """For each node of each graph, the operator of the other format that it came from."""
+    left_out: int
+    """Operators that follow a tensor whose size only a run gives."""
+
+
+def draft(model: Model) -> Draft:
+    legal = legalise(model)
+    graphs = _writable(legal.graph).with_callees()
+    unsized = {node.origin for graph in legal.graphs for node in graph.nodes if _follows_open(node)}
+    return Draft(decode(encode(Model(graphs))), [[node.origin for node in g.nodes] for g in graphs], len(unsized))
+
+
+def _follows_open(node: Node) -> bool:
+    return any(value.type.is_open for value in node.operands)
+
+
+def _writable(graph: Graph) -> Graph:
+    nodes, defined = [], set(graph.inputs)
+    for node in graph.nodes:
+        if not _follows_open(node) and all(v in defined or v.is_constant or v.is_state for v in node.operands):
+            nodes.append(
+                replace(node, subgraphs=tuple(map(_writable, node.subgraphs))) if _spells(node) else _stand_in(node)
+            )
+            defined.update(node.outputs)
+    return replace(graph, nodes=nodes, outputs=[v for v in graph.outputs if v in defined or v.is_constant], declared=[])
+
+
+def _spells(node: Node) -> bool:
+    if node.is_open or any(inner.is_open for graph in node.subgraphs for inner in graph.nodes):
+        return False
+    try:
+        encode_operator(node)
+    except UnsupportedError:
+        return False
+    return True
+
+
+def _stand_in(node: Node) -> Node:
+    custom, op = schema.BuiltinOperator.CUSTOM, ops.Unknown()
+    code = schema.OperatorCodeT(deprecatedBuiltinCode=custom, builtinCode=custom, customCode=STAND_IN)
+    return replace(node, op=op, subgraphs=(), native=OperatorRecord(schema.OperatorT(), code, op, ()))
