@@ -1,5 +1,7 @@
 """What is planned: sizes and lifetimes."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -22,6 +24,29 @@ def live_bytes(buffers: Iterable[Buffer]) -> dict[int, int]:
         changes[buffer.last + 1] = changes.get(buffer.last + 1, 0) - buffer.size
     steps = sorted(changes)
     return dict(zip(steps, accumulate(changes[step] for step in steps), strict=True))
+
+
+def occupied_bytes(buffers: Sequence[Buffer], offsets: Sequence[int]) -> dict[int, int]:
+    """As `live_bytes`, for buffers that are placed and may overlap."""
+    changes = defaultdict(list)
+    for i, buffer in enumerate(buffers):
+        changes[buffer.first].append(i)
+        changes[buffer.last + 1].append(i)
+    live: set[int] = set()
+    occupied = {}
+    for step in sorted(changes):
+        live.symmetric_difference_update(changes[step])
+        occupied[step] = covered((offsets[i], offsets[i] + buffers[i].size) for i in live)
+    return occupied
+
+
+def covered(spans: Iterable[tuple[int, int]]) -> int:
+    """The length of the union of half-open spans."""
+    total, reach = 0, -math.inf
+    for start, end in sorted(spans):
+        if end > reach:
+            total, reach = total + end - int(max(start, reach)), end
+    return total
 
 
 def lower_bound(buffers: Iterable[Buffer]) -> int:

@@ -1,88 +1,192 @@
 """Choosing offsets, so that buffers which are live together lie apart."""
 
+import math
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from edgewise.memory.buffers import Buffer, extent, lower_bound, neighbours
+from edgewise.memory.buffers import Buffer, neighbours
+from edgewise.memory.sharing import Sharing
 
 EFFORT = 1_000_000
-"""The search's budget, in buffers placed and neighbours looked at. It is no clock, so the result is repeatable."""
+"""The search's budget, in blocks placed and clashes looked at. It is no clock, so the result is repeatable."""
+_AMBITIONS = (1, 1, 0.5, 0.5, 0.25, 0.1)
+"""For each round of the search, how much of the remaining gap to the lower bound it tries to close."""
+_REPAIRS_PER_BLOCK = 40
+
+Offsets = list[int | None]
 
 
 def place_greedily(buffers: Sequence[Buffer], fixed: Mapping[int, int] | None = None) -> list[int]:
     """TFLite Micro's planner: around the `fixed` offsets, largest first, and the later buffer first on a tie."""
-    order = sorted(range(len(buffers)), key=lambda i: (-buffers[i].size, -i))
-    return _first_fit(buffers, neighbours(buffers), order, fixed or {})
+    adjacent, offsets = neighbours(buffers), dict(fixed or {})
+    for i in sorted(range(len(buffers)), key=lambda i: (-buffers[i].size, -i)):
+        if i not in offsets:
+            size = buffers[i].size
+            offsets[i] = _lowest((offsets[j] - size, offsets[j] + buffers[j].size) for j in adjacent[i] if j in offsets)
+    return [offsets[i] for i in range(len(buffers))]
 
 
-def place_tightly(buffers: Sequence[Buffer], effort: int = EFFORT) -> list[int]:
-    """Never worse than the greedy planner; it stops early on reaching the lower bound.
+def place_tightly(buffers: Sequence[Buffer], effort: int = EFFORT, sharing: Sharing | None = None) -> list[int]:
+    """It stops early on reaching the lower bound. Without `sharing` it is never worse than the greedy planner.
 
-    Any placement can be matched by first fit in the order of its offsets, so the search is over orders. It starts
-    from a few rules of thumb, and then keeps moving a buffer that sticks out ahead of one that is in its way.
+    It starts from a few rules of thumb. Then it keeps lifting out the blocks around one that sticks out above a goal,
+    and putting them back in another order, each as low as it goes or as high as the goal allows.
     """
-    adjacent, bound = neighbours(buffers), lower_bound(buffers)
+    sharing = sharing or Sharing(buffers)
+    packer = _Packer(sharing)
+    placed, offsets = packer.search(effort), [0] * len(buffers)
+    for block, offset, base in zip(packer.blocks, placed, packer.bases, strict=True):
+        for i in block:
+            offsets[i] = (offset or 0) + sharing.shifts[i] - base
+    return offsets
 
-    def attempt(order: list[int]) -> tuple[tuple[int, int], list[int], list[int]]:
-        offsets = _first_fit(buffers, adjacent, order, {})
-        excess = sum(max(offset + buffer.size - bound, 0) for buffer, offset in zip(buffers, offsets, strict=True))
-        return (extent(buffers, offsets), excess), offsets, order
 
-    best = current = min(map(attempt, _starting_orders(buffers, adjacent)))
-    rng = random.Random(0)
-    for _ in range(min(effort // (len(buffers) + sum(map(len, adjacent)) + 1), 200 * len(buffers))):
-        if best[0][0] == bound:
+def _lowest(forbidden: Iterable[tuple[int, int]]) -> int:
+    """The least number from 0 up that lies in none of these open intervals."""
+    offset = 0
+    for low, high in sorted(forbidden):
+        if offset <= low:
             break
-        (height, excess), offsets, order = current
-        candidate = attempt(_shaken(order, _sticking_out(buffers, offsets, bound), adjacent, rng))
-        # Excess, unlike height, shows progress where a graph has several tight places.
-        if candidate[0][1] <= excess or candidate[0][0] < height or rng.random() < 0.02:
-            current = candidate
-        best = min(best, candidate)
-    return best[1]
+        offset = max(offset, high)
+    return offset
 
 
-def _starting_orders(buffers: Sequence[Buffer], adjacent: list[list[int]]) -> Iterable[list[int]]:
-    def crowd(i: int) -> int:
-        return lower_bound(buffers[j] for j in (i, *adjacent[i]))
+class _Packer:
+    def __init__(self, sharing: Sharing) -> None:
+        buffers = sharing.buffers
+        self.blocks, self.bound = sharing.distinct_blocks(), sharing.lower_bound()
+        self.bases = [min(sharing.shifts[i] for i in block) for block in self.blocks]
+        self.heights = [
+            max(sharing.span(i)[1] for i in block) - base for block, base in zip(self.blocks, self.bases, strict=True)
+        ]
+        self.firsts = [min(buffers[i].first for i in block) for block in self.blocks]
+        self.lasts = [max(buffers[i].last for i in block) for block in self.blocks]
+        self.by_time = sorted(range(len(self.blocks)), key=self.firsts.__getitem__)
+        self.ranks = {block: rank for rank, block in enumerate(self.by_time)}
+        self.clashes = self._clashes(sharing)
+        self.unit = math.gcd(*(buffer.size for buffer in buffers), *sharing.shifts, *sharing.trails.values()) or 1
+        self.rng, self.work = random.Random(0), 0
 
-    for key in (
-        lambda i: -buffers[i].size,
-        lambda i: (buffers[i].first, -buffers[i].size),
-        lambda i: (-buffers[i].last, -buffers[i].size),
-        lambda i: (buffers[i].first - buffers[i].last, -buffers[i].size),
-        lambda i: (-crowd(i), -buffers[i].size),
-    ):
-        yield sorted(range(len(buffers) - 1, -1, -1), key=key)  # ties as in the greedy planner
+    def _clashes(self, sharing: Sharing) -> list[list[tuple[int, int, int]]]:
+        """For each block: other blocks, with the open intervals in which its offset less theirs must not lie."""
+        owners = {i: number for number, block in enumerate(self.blocks) for i in block}
+        starts = [shift - self.bases[owners[i]] for i, shift in enumerate(sharing.shifts)]
+        forbidden = defaultdict(list)
+        for i, adjacent in enumerate(neighbours(sharing.buffers)):
+            for j in adjacent:
+                if owners[i] != owners[j]:
+                    low = max(sharing.trails.get((i, j), -math.inf), -sharing.buffers[i].size)
+                    high = min(-sharing.trails.get((j, i), -math.inf), sharing.buffers[j].size)
+                    shift = starts[j] - starts[i]
+                    forbidden[owners[i], owners[j]].append((int(low) + shift, int(high) + shift))
+        clashes: list[list[tuple[int, int, int]]] = [[] for _ in self.blocks]
+        for (block, other), intervals in forbidden.items():
+            clashes[block] += [(other, low, high) for low, high in _merged(intervals)]
+        return clashes
+
+    def search(self, effort: int) -> Offsets:
+        best: Offsets = []
+        for done, ambition in enumerate(_AMBITIONS):
+            height = self.height(best) if done else self.bound
+            goal = self.bound + int((height - self.bound) * (1 - ambition)) // self.unit * self.unit
+            attempts = [best] if done else []
+            if done % 2 == 0:
+                attempts += self.fresh_starts(goal)
+            repaired = self.repaired(
+                min(attempts, key=lambda each: self.excess(each, goal)), goal, effort * (done + 1) // len(_AMBITIONS)
+            )
+            best = min([*attempts, repaired], key=self.height)
+            if self.height(best) <= self.bound or self.work >= effort:
+                break
+        return best
+
+    def height(self, offsets: Offsets) -> int:
+        return max(((offset or 0) + height for offset, height in zip(offsets, self.heights, strict=True)), default=0)
+
+    def excess(self, offsets: Offsets, goal: int, blocks: Iterable[int] | None = None) -> int:
+        """Unlike the height, this shows progress where a graph has several tight places."""
+        chosen = range(len(offsets)) if blocks is None else blocks
+        return sum(max((offsets[i] or 0) + self.heights[i] - goal, 0) ** 2 for i in chosen)
+
+    def fresh_starts(self, goal: int) -> Iterator[Offsets]:
+        heights, firsts, lasts = self.heights, self.firsts, self.lasts
+        blocks = range(len(self.blocks) - 1, -1, -1)  # ties as in the greedy planner
+        largest_first = sorted(blocks, key=lambda i: -heights[i])
+        # What passes between two stretches of strips does best at alternate ends, with the work between them.
+        lasting = [i for i in self.by_time if len(self.blocks[i]) > 2 and lasts[i] - firsts[i] > 6]
+        recipes: list[tuple[list[int], Iterable[int]]] = [
+            (largest_first, ()),
+            (self.by_time, self.by_time[::2]),
+            (self.by_time, blocks),
+            (sorted(blocks, key=lambda i: (-lasts[i], -heights[i])), ()),
+            (sorted(blocks, key=lambda i: (firsts[i] - lasts[i], -heights[i])), ()),
+        ]
+        if lasting:
+            recipes += [(lasting + largest_first, lasting[parity::2]) for parity in (0, 1)]
+        for order, raised in recipes:
+            offsets: Offsets = [None] * len(heights)
+            self.put(offsets, order, set(raised), goal)
+            yield offsets
+            if self.height(offsets) <= self.bound:
+                return
+
+    def repaired(self, start: Offsets, goal: int, until: int) -> Offsets:
+        offsets, best, rng = start.copy(), start, self.rng
+        culprits = {i for i in range(len(offsets)) if self.excess(offsets, goal, [i])}
+        excess = least = self.excess(offsets, goal)
+        for _ in range(_REPAIRS_PER_BLOCK * len(offsets)):
+            if not culprits or self.work >= until:
+                break
+            lifted = self.around(rng.choice(sorted(culprits)))
+            old, before = [offsets[i] for i in lifted], self.excess(offsets, goal, lifted)
+            for i in lifted:
+                offsets[i] = None
+            share_raised = rng.choice((0, 0.5, 1))
+            self.put(offsets, lifted, {i for i in lifted if rng.random() < share_raised}, goal)
+            after = self.excess(offsets, goal, lifted)
+            if after <= before or (after <= 2 * before and rng.random() < 0.02):
+                excess += after - before
+                culprits = culprits.difference(lifted) | {i for i in lifted if self.excess(offsets, goal, [i])}
+                if excess < least:
+                    best, least = offsets.copy(), excess
+            else:
+                for i, offset in zip(lifted, old, strict=True):
+                    offsets[i] = offset
+        return best
+
+    def around(self, culprit: int) -> list[int]:
+        """Some blocks that are near this one in time, in an order in which to put them back."""
+        rng, rank = self.rng, self.ranks[culprit]
+        rivals = [other for other, _, _ in self.clashes[culprit]]
+        if len(rivals) > 12:  # a lasting block is mended at one of its moments
+            rank = self.ranks[rng.choice(rivals)]
+        near = self.by_time[max(rank - rng.randint(0, 9), 0) : rank + rng.randint(1, 9)]
+        lifted = list(dict.fromkeys([culprit, *near, *rng.sample(rivals, min(len(rivals), rng.randint(0, 3)))]))
+        style = rng.random()
+        if style < 0.4:
+            lifted.sort(key=self.firsts.__getitem__, reverse=style < 0.2)
+        elif style < 0.8:
+            lifted.sort(key=lambda i: -self.heights[i] * rng.uniform(0.4, 1))
+        else:
+            rng.shuffle(lifted)
+        return lifted
+
+    def put(self, offsets: Offsets, order: Iterable[int], raised: set[int], goal: int) -> None:
+        for i in order:
+            if offsets[i] is None:
+                taken = [(at + low, at + high) for j, low, high in self.clashes[i] if (at := offsets[j]) is not None]
+                self.work += 4 + len(self.clashes[i])
+                top = goal - self.heights[i]
+                highest = top - _lowest((top - high, top - low) for low, high in taken) if i in raised else -1
+                offsets[i] = highest if highest >= 0 else _lowest(taken)
 
 
-def _sticking_out(buffers: Sequence[Buffer], offsets: list[int], bound: int) -> list[int]:
-    return [i for i, buffer in enumerate(buffers) if offsets[i] + buffer.size > bound]
-
-
-def _shaken(order: list[int], culprits: list[int], adjacent: list[list[int]], rng: random.Random) -> list[int]:
-    """Move a culprit, or a buffer a few neighbours away from one, ahead of one of its own neighbours."""
-    order, moved = order.copy(), rng.choice(culprits)
-    while rng.random() < 0.5:
-        moved = rng.choice(adjacent[moved])
-    for _ in range(rng.randint(1, 3)):
-        other = rng.choice(adjacent[moved])
-        early, late = sorted((order.index(moved), order.index(other)))
-        order.insert(early, order.pop(late))
-        moved = other
-    return order
-
-
-def _first_fit(
-    buffers: Sequence[Buffer], adjacent: list[list[int]], order: list[int], fixed: Mapping[int, int]
-) -> list[int]:
-    spans = {i: (offset, offset + buffers[i].size) for i, offset in fixed.items()}
-    for i in order:
-        if i not in spans:
-            offset, size = 0, buffers[i].size
-            for start, end in sorted(spans[j] for j in adjacent[i] if j in spans):
-                if start - offset >= size:
-                    break
-                offset = max(offset, end)
-            spans[i] = offset, offset + size
-    return [spans[i][0] for i in range(len(buffers))]
+def _merged(intervals: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(intervals):
+        if merged and low < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], high)
+        else:
+            merged.append((low, high))
+    return merged
