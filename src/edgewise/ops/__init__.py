@@ -1,13 +1,11 @@
 """One definition for each operator: attributes, type rule, NumPy reference and cost. And the builder."""
 
 from edgewise.ops.activations import (
-    Clamp,
     Elu,
     Gelu,
     HardSwish,
     LeakyRelu,
     Logistic,
-    Nonlinearity,
     Pointwise,
     Relu,
     Relu0To1,
@@ -16,6 +14,7 @@ from edgewise.ops.activations import (
     Tanh,
 )
 from edgewise.ops.arithmetic import Add, Additive, Arithmetic, Mul, Sub
+from edgewise.ops.binarised import BinaryConv, BinaryMaxPool, PackSigns, UnpackSigns
 from edgewise.ops.binary import (
     AddN,
     Atan2,
@@ -23,14 +22,12 @@ from edgewise.ops.binary import (
     Comparison,
     Div,
     Equal,
-    Extremum,
     FloorDiv,
     FloorMod,
     Greater,
     GreaterEqual,
     Less,
     LessEqual,
-    Logical,
     LogicalAnd,
     LogicalOr,
     Maximum,
@@ -47,13 +44,16 @@ from edgewise.ops.common import Activation
 from edgewise.ops.composite import Composite
 from edgewise.ops.control import AssignVariable, CallOnce, If, Procedure, ReadVariable, Runtime, VariableHandle, While
 from edgewise.ops.conversion import Cast, Dequantize, Quantize
+from edgewise.ops.detection import DetectionPostProcess
 from edgewise.ops.filling import BroadcastShapes, BroadcastTo, Fill, Range, Tile, ZerosLike
 from edgewise.ops.indexing import EmbeddingLookup, Gather, GatherNd, OneHot, ScatterNd, TopK, UpdateSlice, Where
 from edgewise.ops.interpreter import Interpreter, initial_state, interpret
 from edgewise.ops.joining import Concat, Cutting, Split, SplitBySizes, Stack, Unstack
 from edgewise.ops.linear import Conv, Convolution, Dense, DepthwiseConv, Linear, Weighted
+from edgewise.ops.lstm import FusedLstm
 from edgewise.ops.matmul import MatMul
 from edgewise.ops.movement import (
+    Densify,
     ExpandDims,
     MirrorPad,
     Pad,
@@ -70,16 +70,13 @@ from edgewise.ops.movement import (
     View,
 )
 from edgewise.ops.normalising import L2Normalize, LocalResponseNorm, LogSoftmax, Softmax
-from edgewise.ops.pooling import AveragePool, MaxPool, Pool
+from edgewise.ops.pooling import AveragePool, L2Pool, MaxPool, Pool
 from edgewise.ops.reductions import (
-    ArgExtreme,
     ArgMax,
     ArgMin,
     CumSum,
-    Extreme,
     Mean,
     Product,
-    Quantifier,
     ReduceAll,
     ReduceAny,
     ReduceMax,
@@ -89,25 +86,11 @@ from edgewise.ops.reductions import (
 )
 from edgewise.ops.resizing import Resize, ResizeBilinear, ResizeNearest
 from edgewise.ops.semantics import confirm_types, evaluate, fold, infer_types, macs, retyped, settle_types
+from edgewise.ops.streaming import CircularBuffer, Svdf
 from edgewise.ops.transposed import TransposeConv
-from edgewise.ops.unary import (
-    Abs,
-    Ceil,
-    Cos,
-    Elementary,
-    Exp,
-    Floor,
-    Log,
-    LogicalNot,
-    Neg,
-    Round,
-    Rsqrt,
-    Sign,
-    Sin,
-    Sqrt,
-    Square,
-)
+from edgewise.ops.unary import Abs, Ceil, Cos, Exp, Floor, Log, LogicalNot, Neg, Round, Rsqrt, Sign, Sin, Sqrt, Square
 from edgewise.ops.unknown import Unknown
+from edgewise.ops.unpooling import MaxPoolWithPlaces, MaxUnpool, UpsamplingConv
 from edgewise.ops.window import Sweep, Window
 
 __all__ = [
@@ -116,7 +99,6 @@ __all__ = [
     "Add",
     "AddN",
     "Additive",
-    "ArgExtreme",
     "ArgMax",
     "ArgMin",
     "Arithmetic",
@@ -125,13 +107,15 @@ __all__ = [
     "AveragePool",
     "BatchToSpace",
     "Binary",
+    "BinaryConv",
+    "BinaryMaxPool",
     "BroadcastShapes",
     "BroadcastTo",
     "Builder",
     "CallOnce",
     "Cast",
     "Ceil",
-    "Clamp",
+    "CircularBuffer",
     "Comparison",
     "Composite",
     "Concat",
@@ -141,22 +125,22 @@ __all__ = [
     "CumSum",
     "Cutting",
     "Dense",
+    "Densify",
     "DepthToSpace",
     "DepthwiseConv",
     "Dequantize",
+    "DetectionPostProcess",
     "Div",
-    "Elementary",
     "Elu",
     "EmbeddingLookup",
     "Equal",
     "Exp",
     "ExpandDims",
-    "Extreme",
-    "Extremum",
     "Fill",
     "Floor",
     "FloorDiv",
     "FloorMod",
+    "FusedLstm",
     "Gather",
     "GatherNd",
     "Gelu",
@@ -166,6 +150,7 @@ __all__ = [
     "If",
     "Interpreter",
     "L2Normalize",
+    "L2Pool",
     "LeakyRelu",
     "Less",
     "LessEqual",
@@ -173,22 +158,23 @@ __all__ = [
     "LocalResponseNorm",
     "Log",
     "LogSoftmax",
-    "Logical",
     "LogicalAnd",
     "LogicalNot",
     "LogicalOr",
     "Logistic",
     "MatMul",
     "MaxPool",
+    "MaxPoolWithPlaces",
+    "MaxUnpool",
     "Maximum",
     "Mean",
     "Minimum",
     "MirrorPad",
     "Mul",
     "Neg",
-    "Nonlinearity",
     "NotEqual",
     "OneHot",
+    "PackSigns",
     "Pad",
     "Pointwise",
     "Pool",
@@ -196,7 +182,6 @@ __all__ = [
     "Prelu",
     "Procedure",
     "Product",
-    "Quantifier",
     "Quantize",
     "Range",
     "RankOf",
@@ -239,6 +224,7 @@ __all__ = [
     "StridedSlice",
     "Sub",
     "Sum",
+    "Svdf",
     "Sweep",
     "Tanh",
     "Tile",
@@ -246,8 +232,10 @@ __all__ = [
     "Transpose",
     "TransposeConv",
     "Unknown",
+    "UnpackSigns",
     "Unstack",
     "UpdateSlice",
+    "UpsamplingConv",
     "VariableHandle",
     "View",
     "Weighted",

@@ -75,7 +75,7 @@ class Clamp(Nonlinearity):
 
     def quantized(self, out: TensorType, x: Value) -> Array:
         rescaled = fp.single_ratio(x.type.scale, out.scale).apply(centred(x)) + out.zero_point
-        return np.clip(rescaled, *store(np.array(self.limits), out))
+        return np.asarray(np.clip(rescaled, *store(np.array(self.limits), out)))
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,8 @@ _ERFC_REACH = 25
 def _scaled_erfc() -> Callable[[Array], Array]:
     """exp(z * z) * erfc(z) is smooth in t = 2 / (2 + z), so a short series follows it. NumPy has no erfc."""
     exact = np.vectorize(lambda t: math.exp((2 / t - 2) ** 2) * math.erfc(2 / t - 2))
-    return np.polynomial.Chebyshev.interpolate(exact, 20, (2 / (2 + _ERFC_REACH), 1))
+    series: Callable[[Array], Array] = np.polynomial.Chebyshev.interpolate(exact, 20, (2 / (2 + _ERFC_REACH), 1))
+    return series
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +188,18 @@ def _with_range(tensor: TensorType, byte_scale: float, steps_below_zero: int) ->
     return TensorType(tensor.dtype, tensor.shape, Quantization.of(*fixed))
 
 
+def _to_table_steps(x: Value, powers: tuple[int, ...]) -> Array:
+    """An int16 x in steps of 1 / (3 * 2**12). A scale within 0.1% of 2**(power - 12) is taken for that."""
+    require(0 < x.type.scale < 4, f"its input's scale is {x.type.scale}")
+    elements, exponent = x.array.astype(np.int64), math.log2(x.type.scale) + 12
+    if round(exponent) in powers and abs(exponent - round(exponent)) < 1e-3:
+        return 3 * elements << round(exponent)
+    factor, shift = x.type.scale * 3 * 2**12, 0
+    while factor <= 32767 / 2 and shift <= 30:
+        factor, shift = factor * 2, shift + 1
+    return tables.scaled_by_power(elements * int(factor), -shift)
+
+
 def _to_q4(x: Value) -> tuple[Array, Array]:
     """x in Q4, and the sign of those elements that lie too far out for it."""
     multiplier = fp.Multiplier.of(x.type.scale * 2**27)
@@ -207,6 +220,10 @@ class Logistic(Nonlinearity):
         return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
     def quantized(self, out: TensorType, x: Value) -> Array:
+        if x.dtype is DType.INT16:
+            return tables.logistic(_to_table_steps(x, powers=(0,)))
+        if x.dtype is not DType.INT8:
+            return super().quantized(out, x)
         q4, beyond = _to_q4(x)
         return np.where(beyond, beyond * 128, fp.shift_right(fp.logistic(q4, 4), 23) - 128)
 
@@ -222,5 +239,9 @@ class Tanh(Nonlinearity):
         return np.asarray(np.tanh(x))
 
     def quantized(self, out: TensorType, x: Value) -> Array:
+        if x.dtype is DType.INT16:
+            return tables.tanh(_to_table_steps(x, powers=(0, 1)))
+        if x.dtype is not DType.INT8:
+            return super().quantized(out, x)
         q4, beyond = _to_q4(x)
         return np.where(beyond, beyond * 128, fp.shift_right(fp.tanh(q4, 4), 24))

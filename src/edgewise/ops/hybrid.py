@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from edgewise.errors import UnsupportedError
-from edgewise.graph import Array, Value
+from edgewise.graph import Array, DType, Value
+from edgewise.ops.common import real_elements, scales_of
 from edgewise.ops.fixedpoint import round_half_away
 
 
@@ -11,11 +11,16 @@ def is_hybrid(x: Value, weights: Value) -> bool:
     return x.dtype.is_float and weights.type.is_quantized
 
 
-def signed_steps(weights: Value) -> Array:
-    """The first converter stored these signed bytes in tensors that it marked uint8."""
-    if weights.dtype.bits > 8:
-        raise UnsupportedError(f"edgewise cannot multiply float activations by {weights.dtype} weights")
-    return weights.array.view(np.int8)
+def real_weights(weights: Value) -> Array:
+    """In float64. The first converter stored signed bytes in tensors that it marked uint8."""
+    if weights.type.is_quantized and weights.dtype is DType.UINT8:
+        return np.asarray(weights.array.view(np.int8) * scales_of(weights.type)[0])
+    return real_elements(weights).astype(np.float64)
+
+
+def real_product(rows: Array, x: Value, weights: Value, asymmetric: bool) -> Array:
+    """rows @ weights.T, in a layer whose input is x."""
+    return np.asarray((rounded_rows(rows, asymmetric) if is_hybrid(x, weights) else rows) @ real_weights(weights).T)
 
 
 def rounded_rows(rows: Array, asymmetric: bool) -> Array:

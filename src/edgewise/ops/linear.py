@@ -11,7 +11,7 @@ from edgewise.errors import UnsupportedError
 from edgewise.graph import Array, DType, Operator, TensorType, Value
 from edgewise.ops.common import Activation, centred, require, require_numbers, require_rank, scales_of
 from edgewise.ops.fixedpoint import Multiplier, ratio
-from edgewise.ops.hybrid import is_hybrid, rounded_rows, signed_steps
+from edgewise.ops.hybrid import is_hybrid, real_weights, rounded_rows
 from edgewise.ops.window import Padding, Pair, Window
 
 
@@ -46,9 +46,9 @@ class Weighted(Operator):
     def factors(self, x: Value, weights: Value) -> tuple[Array, Array]:
         """What is multiplied, in float64, which holds any quantised sum exactly."""
         if is_hybrid(x, weights):
-            samples = x.array.reshape(-1, self.sample_size(x, weights))
+            samples = x.array.reshape(-1, max(self.sample_size(x, weights), 1))
             rounded = rounded_rows(samples, self.rounds_asymmetrically(weights))
-            return rounded.reshape(x.shape), signed_steps(weights) * scales_of(weights.type)[0]
+            return rounded.reshape(x.shape), real_weights(weights)
         if x.type.is_quantized:
             return centred(x).astype(np.float64), weights.array.astype(np.float64) - scales_of(weights.type)[1]
         return x.array.astype(np.float64), weights.array.astype(np.float64)
@@ -157,7 +157,7 @@ class Conv(Convolution):
         return sums
 
     def rounds_asymmetrically(self, weights: Value) -> bool:
-        return np.ptp(scales_of(weights.type)[0]).item() != 0
+        return bool(np.ptp(scales_of(weights.type)[0]))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,6 +71,14 @@ class Reinterpret(Reshaping):
         return TensorType(x.dtype, x.shape)
 
 
+@dataclass(frozen=True)
+class Densify(Reshaping):
+    """A sparse constant as a plain one. Reading a file has already unpacked it."""
+
+    def infer(self, x: Value) -> TensorType:
+        return x.type
+
+
 class View(Operator):
     """A strided view of the first input, so that one copying kernel serves every such operator."""
 
@@ -109,7 +117,7 @@ class Reverse(View):
     def view(self, array: Array, *operands: Value) -> Array:
         require(len(operands) == 1, f"it has {len(operands) + 1} inputs, not 2")
         axes = {resolve_axis(axis, array.ndim) for axis in integers(operands[0])}
-        return np.asarray(array[(*(slice(None, None, -1 if axis in axes else 1) for axis in range(array.ndim)), ...)])
+        return np.flip(array, tuple(axes)) if axes else array
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,8 @@ class Softmax(Operator):
         total = np.maximum(powers.sum(-1, keepdims=True), 2)
         width = fp.bit_length(total)
         mantissa = ((total << 31 >> width) + 2**13) >> 14
-        return np.maximum((powers * tables.one_over_one_plus(mantissa - 3 * 2**15) + (1 << width - 2)) >> width - 1, 0)
+        shares = powers * tables.one_over_one_plus(mantissa - 3 * 2**15)
+        return fp.shift_right(np.maximum(shares, 0), width - 1)
 
 
 @dataclass(frozen=True)

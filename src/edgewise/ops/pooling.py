@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgewise.graph import Array, Operator, TensorType, Value
-from edgewise.ops.common import Activation, require, require_numbers, require_rank
+from edgewise.ops.common import Activation, real_elements, require, require_numbers, require_rank, store
 from edgewise.ops.window import Padding, Pair, Window
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool(Operator):
+class Pooling(Operator):
     """Padding takes no part in a pool, and quantised elements keep their scale."""
 
     size: Pair
@@ -25,7 +25,7 @@ class Pool(Operator):
             require(max(sweep.before, sweep.after) < sweep.taps, "some of its windows hold only padding")
         return window
 
-    def infer(self, x: Value) -> TensorType:
+    def pooled(self, x: Value) -> TensorType:
         require_numbers(x)
         window = self.window(x)
         return x.type.reshaped((x.shape[0], window.rows.outputs, window.columns.outputs, x.shape[3]))
@@ -49,6 +49,14 @@ class Pool(Operator):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Pool(Pooling):
+    """The two pools that networks commonly have."""
+
+    def infer(self, x: Value) -> TensorType:
+        return self.pooled(x)
+
+
+@dataclass(frozen=True, kw_only=True)
 class MaxPool(Pool):
     """The greatest element under each window of x [N, H, W, C]."""
 
@@ -65,3 +73,15 @@ class AveragePool(Pool):
         total, count = self.totals(x, x.array.astype(np.float64))
         mean = np.sign(total) * ((np.abs(total) + count // 2) // count) if x.dtype.is_integer else total / count
         return self.activation.apply(mean, out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class L2Pool(Pooling):
+    """The root of the mean square under each window of x [N, H, W, C]."""
+
+    def infer(self, x: Value) -> TensorType:
+        return self.pooled(x)
+
+    def reference(self, out: TensorType, x: Value) -> Array:
+        total, count = self.totals(x, np.square(real_elements(x), dtype=np.float64))
+        return self.activation.apply(store(np.sqrt(total / count), out), out)

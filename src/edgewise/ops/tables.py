@@ -52,3 +52,34 @@ def _softmax_tables() -> list[Callable[[Array], Array]]:
         interpolated(np.exp, 10 / 65535, _HIGH, 2 / 65535),
         interpolated(lambda x: 1 / (1 + x).astype(np.float32), 1 / 65535, _LOW, 2 / 65535),
     ]
+
+
+def scaled_by_power(x: Array, power: int) -> Array:
+    """x * 2**power, with ties rounded up."""
+    return np.asarray(x << power if power >= 0 else (x + (1 << -power - 1)) >> -power)
+
+
+def logistic(x: Array) -> Array:
+    """In Q0.15, of x / (3 * 2**12)."""
+    half = _upper_sigmoid(x, 9, _HIGH << 10)
+    return np.asarray(np.where(x >= 0, half + 2**9, 2**25 - half + 2**9 - 1) >> 10)
+
+
+def tanh(x: Array) -> Array:
+    """In Q0.15, of x / (3 * 2**12), as 2 * logistic(2 * x) - 1."""
+    half = _upper_sigmoid(x, 8, 0xFFFF << 8) - 2**23
+    return np.asarray(np.where(x >= 0, half + 2**7, 2**7 - 1 - half) >> 8)
+
+
+def _upper_sigmoid(x: Array, bits: int, beyond: int) -> Array:
+    """The table's value at |x| / 2**bits, with as many more fraction bits."""
+    table, (segment, within) = _sigmoid_table(), np.divmod(np.abs(x), 1 << bits)
+    inside = np.minimum(segment, len(table) - 2)
+    return np.where(segment == inside, (table[inside] << bits) + np.diff(table)[inside] * within, beyond)
+
+
+@functools.cache
+def _sigmoid_table() -> Array:
+    """In Q0.16 at steps of 1/24, each entry raised by half of what the chord after it misses at its middle."""
+    start, middle, end = (2**16 / (1 + np.exp(-(np.arange(255) + part) / 24)) for part in (0, 0.5, 1))
+    return np.append(np.round(start + (middle - (start + end) / 2) / 2), 2**16 - 1).astype(np.int64)

@@ -9,10 +9,9 @@ import numpy as np
 
 from edgewise import ops
 from edgewise.errors import ModelError, UnsupportedError, located
-from edgewise.formats.tflite import records
+from edgewise.formats.tflite import records, storage
 from edgewise.formats.tflite.attachments import read_attachments
-from edgewise.formats.tflite.operators import decode_operator, operator_name
-from edgewise.formats.tflite.options import native_options
+from edgewise.formats.tflite.operators import decode_operator, native_options, operator_name
 from edgewise.formats.tflite.records import ModelRecord, OperatorRecord, Table, TensorRecord, text
 from edgewise.formats.tflite.unpacking import unpack
 from edgewise.graph import (
@@ -33,6 +32,9 @@ from edgewise.graph import (
 
 T = TypeVar("T")
 
+MAX_SPARSITY = 64
+"""Elements unpacked for each byte of the file. Constants beyond that stay packed, and so cannot be run."""
+
 
 def recognises(content: bytes) -> bool:
     return content[4:8] == records.IDENTIFIER
@@ -52,6 +54,7 @@ class _Reader:
         self.content, self.table = content, unpack(content)
         self.graphs = [Graph([], [], [], text(table.name), native=table) for table in self.table.subgraphs or ()]
         self.numbers_left = len(content) + 2**20  # vectors may be shared, so the file's size does not bound them
+        self.unpacked_left = MAX_SPARSITY * len(content) + 2**20
 
     def model(self, path: Path | None) -> Model:
         if self.table.version != records.SCHEMA_VERSION:
@@ -105,13 +108,23 @@ class _Reader:
         check_type(tensor, name)
         value = Value(tensor, name, is_state=bool(table.isVariable))
         if (raw := self.buffer(table.buffer) if table.buffer else None) is not None:
-            is_plain = tensor.dtype.has_numpy and table.sparsity is None and not value.is_state
-            if is_plain and len(raw) < tensor.nbytes:
-                raise ModelError(f"tensor '{name}' is {tensor}, but has only {len(raw):,} B of data")
-            value.data = raw[: tensor.nbytes].view(tensor.dtype.numpy).reshape(shape) if is_plain else None
+            with located(f"tensor '{name}'"):
+                value.data = None if value.is_state else self.elements(raw, tensor, table.sparsity)
+            is_plain = value.data is not None and tensor.dtype.has_numpy and table.sparsity is None
             value.encoded = None if is_plain and len(raw) == tensor.nbytes else raw
         value.native = TensorRecord(table, tensor, value.stored)
         return value
+
+    def elements(self, raw: Array, tensor: TensorType, sparsity: Table) -> Array | None:
+        if not (tensor.dtype.has_numpy or storage.is_narrow(tensor.dtype)):
+            return None
+        if sparsity is not None or not tensor.dtype.has_numpy:
+            self.unpacked_left -= tensor.size
+            if self.unpacked_left < 0:
+                return None
+        if sparsity is not None:
+            return storage.densified(raw, tensor, sparsity)
+        return storage.elements_in(raw, tensor.dtype, tensor.size).reshape(tensor.shape)
 
     def quantization(self, table: Table, rank: int) -> Quantization | None:
         if table.quantization is None or not (scales := self.numbers(table.quantization.scale)):
@@ -132,9 +145,10 @@ class _Reader:
             for options in (table.builtinOptions, table.builtinOptions2)
             for name in records.subgraph_fields(options)
         )
-        name, op = operator_name(code), decode_operator(code, table, outputs)
-        record = OperatorRecord(table, code, op, tuple(self.values(values, table.intermediates)))
-        return Node(op, inputs, outputs, subgraphs, Origin(index, name, native_options(name, table)), record)
+        intermediates = tuple(self.values(values, table.intermediates))
+        op = decode_operator(code, table, inputs, outputs, intermediates)
+        origin = Origin(index, operator_name(code), native_options(code, table))
+        return Node(op, inputs, outputs, subgraphs, origin, OperatorRecord(table, code, op, intermediates))
 
     def signature(self, table: Table) -> Signature | None:
         if not 0 <= table.subgraphIndex < len(self.graphs):

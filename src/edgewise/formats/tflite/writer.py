@@ -10,9 +10,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgewise.errors import UnsupportedError, located
-from edgewise.formats.tflite import records
+from edgewise.formats.tflite import records, storage
 from edgewise.formats.tflite.attachments import append_attachments
-from edgewise.formats.tflite.operators import encode_operator
+from edgewise.formats.tflite.operators import encode_operator, intermediate_types
 from edgewise.formats.tflite.records import ModelRecord, OperatorRecord, Table, TensorRecord, text
 from edgewise.graph import Array, Graph, Model, Node, Signature, TensorType, Value
 
@@ -59,9 +59,13 @@ class _Writer:
         self.model = model
         fresh = ModelRecord(schema.ModelT(version=records.SCHEMA_VERSION, description="edgewise"))
         self.record = model.native if isinstance(model.native, ModelRecord) else fresh
-        self.tensors = {graph: {value: i for i, value in enumerate(graph.values())} for graph in model.graphs}
+        self.intermediates = {node: _intermediates(node) for graph in model.graphs for node in graph.nodes}
+        self.tensors = {graph: {value: i for i, value in enumerate(self.values(graph))} for graph in model.graphs}
         self.codes, self.buffers = _Numbering(), _Numbering()
         self.buffers.number(None, _AlignedBuffer())  # buffer 0 is always empty
+
+    def values(self, graph: Graph) -> list[Value]:
+        return list(dict.fromkeys([*graph.values(), *(v for node in graph.nodes for v in self.intermediates[node])]))
 
     def table(self) -> Table:
         table = copy.copy(self.record.table)
@@ -90,21 +94,22 @@ class _Writer:
         table = copy.copy(record.table) if record else schema.TensorT()
         if record is None or record.type != value.type:
             _describe(table, value.type, record.type if record else None)
-        if record and value.stored is not record.stored:
+        stored = value.stored
+        if record is None or stored is not record.stored:
             table.sparsity = None
+            if stored is not None and storage.is_narrow(value.dtype) and stored.size == value.type.size:
+                stored = storage.narrowed(stored, value.dtype)
         _rename(table, value.name)
         table.isVariable = value.is_state
         # Some tools take two tensors with one buffer for one tensor, even if it is empty.
-        table.buffer = self.buffer(value.stored) if value.is_constant else self.buffers.number(value, _AlignedBuffer())
+        table.buffer = self.buffer(stored) if value.is_constant else self.buffers.number(value, _AlignedBuffer())
         return table
 
     def operator(self, node: Node, numbers: Mapping[Value, int]) -> Table:
-        if isinstance(record := node.native, OperatorRecord) and record.op == node.op:
-            code, table = record.code, copy.copy(record.table)
-            if record.intermediates:
-                table.intermediates = [numbers[value] for value in record.intermediates]
-        else:
-            code, table = encode_operator(node)
+        record = _unchanged_record(node)
+        code, table = (record.code, copy.copy(record.table)) if record else encode_operator(node)
+        if self.intermediates[node]:
+            table.intermediates = [numbers[value] for value in self.intermediates[node]]
         callees = iter(node.subgraphs)
         for union in ("builtinOptions", "builtinOptions2"):
             options = copy.copy(getattr(table, union))
@@ -142,6 +147,15 @@ class _Writer:
             return 0
         key = (data.ctypes.data, data.nbytes) if data.flags.c_contiguous else id(data)
         return self.buffers.number(key, _AlignedBuffer(data))
+
+
+def _unchanged_record(node: Node) -> OperatorRecord | None:
+    return node.native if isinstance(node.native, OperatorRecord) and node.native.op == node.op else None
+
+
+def _intermediates(node: Node) -> tuple[Value, ...]:
+    record = _unchanged_record(node)
+    return record.intermediates if record else tuple(map(Value, intermediate_types(node.op)))
 
 
 def _is_known(union: str, table: Table) -> bool:

@@ -1,0 +1,349 @@
+"""TFLite's builtin operators and ours, an entry each."""
+
+from ai_edge_litert import schema_py_generated as schema
+
+from edgewise import ops
+from edgewise.formats.tflite.options import Fields, choice, option, vector
+from edgewise.formats.tflite.records import DTYPE_CODES
+from edgewise.formats.tflite.spelling import Spelling
+from edgewise.graph import Node
+
+ACTIVATIONS = {getattr(schema.ActivationFunctionType, each.name): each for each in ops.Activation}
+PADDINGS = {schema.Padding.SAME: "same", schema.Padding.VALID: "valid"}
+OUTPUT_DTYPE = {"dtype": lambda outputs: outputs[0].dtype}
+
+_FUSED = {"activation": choice("fusedActivationFunction", ACTIVATIONS)}
+_SLIDING = _FUSED | {"stride": option("strideH", "strideW"), "padding": choice("padding", PADDINGS)}
+_CONVOLVING = _SLIDING | {"dilation": option("dilationHFactor", "dilationWFactor")}
+_POOLING = _SLIDING | {"size": option("filterHeight", "filterWidth")}
+_HYBRID = {"asymmetric_inputs": option("asymmetricQuantizeInputs")}
+_AXIS = {"axis": option("axis")}
+_BLOCK = {"block": option("blockSize")}
+_KEEP_DIMS = {"keep_dims": option("keepDims")}
+_RESIZING = {"align_corners": option("alignCorners"), "half_pixel_centers": option("halfPixelCenters")}
+_MASKS = {
+    "begin_mask": option("beginMask"),
+    "end_mask": option("endMask"),
+    "ellipsis_mask": option("ellipsisMask"),
+    "new_axis_mask": option("newAxisMask"),
+    "shrink_axis_mask": option("shrinkAxisMask"),
+    "end_is_offset": option("offset"),
+}
+_LSTM = _HYBRID | {
+    "activation": choice("fusedActivationFunction", ACTIVATIONS | {schema.ActivationFunctionType.TANH: None}),
+    "cell_clip": option("cellClip"),
+    "projection_clip": option("projClip"),
+}
+_UNFUSED = ("fusedActivationFunction",)
+_INT8 = {"int8": 2}
+_INT16 = {"int8": 2, "int16": 3}
+_RESIZES = {"int8": 2, "half_pixel_centers": 3, "int16": 4}
+_EXTREMA = {"int8": 2, "over 4 axes": 3, "int16": 4}
+_PADS = _INT16 | {"over 4 axes": 4}
+
+
+def _depth_multiplier(node: Node) -> Fields:
+    return {"depthMultiplier": node.output.shape[3] // node.operands[0].shape[3]}
+
+
+def _any_int16_scale(node: Node) -> Fields:
+    return {"potScaleInt16": False}
+
+
+def _position_type(node: Node) -> Fields:
+    return {"outputType": DTYPE_CODES[node.output.dtype]}
+
+
+_LAYERS = [
+    Spelling(
+        "BATCH_MATMUL",
+        ops.MatMul,
+        "BatchMatMulOptions",
+        _HYBRID | {"transpose_a": option("adjX"), "transpose_b": option("adjY")},
+        _INT16 | {"asymmetric_inputs": 4},
+        may_widen=True,
+    ),
+    Spelling(
+        "CONV_2D",
+        ops.Conv,
+        "Conv2DOptions",
+        _CONVOLVING,
+        {"hybrid": 2, "int8": 3, "int16": 4, "hybrid by channel": 5, "groups": 6, "int4 weights": 7},
+    ),
+    Spelling(
+        "DEPTHWISE_CONV_2D",
+        ops.DepthwiseConv,
+        "DepthwiseConv2DOptions",
+        _CONVOLVING,
+        {"dilation": 2, "int8": 3, "hybrid": 4, "int16": 5, "hybrid by channel": 6, "int4 weights": 7},
+        derived=_depth_multiplier,
+    ),
+    Spelling(
+        "FULLY_CONNECTED",
+        ops.Dense,
+        "FullyConnectedOptions",
+        _FUSED | _HYBRID | {"keep_dims": option("keepNumDims")},
+        {
+            "hybrid": 3,
+            "int8": 4,
+            "keep_dims": 5,
+            "two inputs": 6,
+            "int16": 7,
+            "asymmetric_inputs": 9,
+            "int4 weights": 10,
+            "hybrid by channel": 12,
+        },
+        must_be_zero=("weightsFormat",),
+        may_widen=True,
+    ),
+    Spelling(
+        "LSTM",
+        ops.FusedLstm,
+        "LSTMOptions",
+        _LSTM,
+        {"hybrid": 3, "asymmetric_inputs": 4},
+        must_be_zero=("kernelType",),
+        neglects=("intermediates", "time_major"),
+        when=lambda node: node.operands[0].rank == 2,
+    ),
+    Spelling(
+        "SVDF",
+        ops.Svdf,
+        "SVDFOptions",
+        _FUSED | _HYBRID | {"rank": option("rank")},
+        {"hybrid": 2, "int8": 3, "asymmetric_inputs": 4},
+    ),
+    Spelling(
+        "TRANSPOSE_CONV",
+        ops.TransposeConv,
+        "TransposeConvOptions",
+        _SLIDING,
+        {"int8": 2, "bias": 3, "activation": 4},
+        operand=2,
+    ),
+    Spelling(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        ops.FusedLstm,
+        "UnidirectionalSequenceLSTMOptions",
+        _LSTM | {"time_major": option("timeMajor")},
+        {"hybrid": 2, "asymmetric_inputs": 3},
+        must_be_zero=("diagonalRecurrentTensors",),
+        neglects=("intermediates",),
+    ),
+]
+
+_POINTWISE = [
+    Spelling("ABS", ops.Abs, versions=_INT16 | {"int32": 5}),
+    Spelling("CAST", ops.Cast, versions={"uint32": 2, "to uint32": 2, "int8": 3, "to int8": 3}, observed=OUTPUT_DTYPE),
+    Spelling("CEIL", ops.Ceil),
+    Spelling("COS", ops.Cos),
+    Spelling("DEQUANTIZE", ops.Dequantize, versions=_INT16 | {"float16": 3, "scaled by axis": 5, "int4": 6}),
+    Spelling("ELU", ops.Elu),
+    Spelling("EXP", ops.Exp, versions={"int8": 2, "int16": 2}),
+    Spelling("FLOOR", ops.Floor),
+    Spelling("GELU", ops.Gelu, "GeluOptions", {"approximate": option("approximate")}, {"int8": 2, "uint8": 2}),
+    Spelling("HARD_SWISH", ops.HardSwish),
+    Spelling("LEAKY_RELU", ops.LeakyRelu, "LeakyReluOptions", {"alpha": option("alpha")}, {"int16": 2}),
+    Spelling("LOG", ops.Log, versions={"int8": 2, "int16": 2}),
+    Spelling("LOGICAL_NOT", ops.LogicalNot),
+    Spelling("LOGISTIC", ops.Logistic, versions=_INT16),
+    Spelling("NEG", ops.Neg),
+    # The runtimes do not agree with each other on ties, so the rule for them is no reason to refuse.
+    Spelling(
+        "QUANTIZE",
+        ops.Quantize,
+        versions={"to int16": 2, "scaled by axis": 3},
+        observed=OUTPUT_DTYPE,
+        neglects=("ties_to_even",),
+    ),
+    Spelling("RELU", ops.Relu, versions=_INT16),
+    Spelling("RELU6", ops.Relu6, versions=_INT16),
+    Spelling("RELU_0_TO_1", ops.Relu0To1),
+    Spelling("RELU_N1_TO_1", ops.ReluN1To1),
+    Spelling("ROUND", ops.Round),
+    Spelling("RSQRT", ops.Rsqrt, versions=_INT16),
+    Spelling("SIGN", ops.Sign, versions={"int32": 2}),
+    Spelling("SIN", ops.Sin),
+    Spelling("SQRT", ops.Sqrt),
+    Spelling("SQUARE", ops.Square),
+    Spelling("TANH", ops.Tanh, versions=_INT16),
+]
+
+_BROADCASTING = [
+    Spelling("ADD", ops.Add, "AddOptions", _FUSED, _INT16 | {"int64": 4}, derived=_any_int16_scale),
+    Spelling("ADD_N", ops.AddN),
+    Spelling("ATAN2", ops.Atan2),
+    Spelling("DIV", ops.Div, "DivOptions", _FUSED, {"over 4 axes": 2}),
+    Spelling("EQUAL", ops.Equal, versions=_INT8 | {"int16": 4}),
+    Spelling("FLOOR_DIV", ops.FloorDiv, versions={"float32": 2, "int8": 3, "int16": 3}),
+    Spelling("FLOOR_MOD", ops.FloorMod, versions={"int8": 2, "int16": 2}),
+    Spelling("GREATER", ops.Greater, versions=_INT8),
+    Spelling("GREATER_EQUAL", ops.GreaterEqual, versions=_INT16),
+    Spelling("LESS", ops.Less, versions=_INT16),
+    Spelling("LESS_EQUAL", ops.LessEqual, versions=_INT8),
+    Spelling("LOGICAL_AND", ops.LogicalAnd),
+    Spelling("LOGICAL_OR", ops.LogicalOr),
+    Spelling("MAXIMUM", ops.Maximum, versions=_EXTREMA),
+    Spelling("MINIMUM", ops.Minimum, versions=_EXTREMA),
+    Spelling("MUL", ops.Mul, "MulOptions", _FUSED, {"int8": 2, "int16": 4, "int64": 5}),
+    Spelling("NOT_EQUAL", ops.NotEqual, versions=_INT8),
+    Spelling("POW", ops.Pow),
+    Spelling("PRELU", ops.Prelu),
+    Spelling("SELECT", ops.Select, versions=_INT8 | {"over 4 axes": 3}, implied={"by_rows": True}, operand=1),
+    Spelling("SELECT_V2", ops.Select, implied={"by_rows": False}),
+    Spelling("SQUARED_DIFFERENCE", ops.SquaredDifference, versions=_INT8),
+    Spelling(
+        "SUB",
+        ops.Sub,
+        "SubOptions",
+        _FUSED,
+        {"int8": 2, "over 4 axes": 3, "int64": 4, "int16": 5},
+        derived=_any_int16_scale,
+    ),
+]
+
+_REDUCING = [
+    Spelling(
+        "ARG_MAX", ops.ArgMax, "ArgMaxOptions", {}, _INT8 | {"bool": 3}, observed=OUTPUT_DTYPE, derived=_position_type
+    ),
+    Spelling(
+        "ARG_MIN", ops.ArgMin, "ArgMinOptions", {}, _INT8 | {"bool": 3}, observed=OUTPUT_DTYPE, derived=_position_type
+    ),
+    Spelling("AVERAGE_POOL_2D", ops.AveragePool, "Pool2DOptions", _POOLING, _INT16),
+    Spelling("CUMSUM", ops.CumSum, "CumsumOptions", {"exclusive": option("exclusive"), "reverse": option("reverse")}),
+    Spelling("L2_NORMALIZATION", ops.L2Normalize, "L2NormOptions", {}, _INT8, must_be_zero=_UNFUSED),
+    Spelling("L2_POOL_2D", ops.L2Pool, "Pool2DOptions", _POOLING),
+    Spelling(
+        "LOCAL_RESPONSE_NORMALIZATION",
+        ops.LocalResponseNorm,
+        "LocalResponseNormalizationOptions",
+        {name: option(name) for name in ("radius", "bias", "alpha", "beta")},
+    ),
+    Spelling("LOG_SOFTMAX", ops.LogSoftmax, versions=_INT8),
+    Spelling("MAX_POOL_2D", ops.MaxPool, "Pool2DOptions", _POOLING, _INT16),
+    Spelling("MEAN", ops.Mean, "ReducerOptions", _KEEP_DIMS, _INT16),
+    Spelling("REDUCE_ALL", ops.ReduceAll, "ReducerOptions", _KEEP_DIMS),
+    Spelling("REDUCE_ANY", ops.ReduceAny, "ReducerOptions", _KEEP_DIMS),
+    Spelling("REDUCE_MAX", ops.ReduceMax, "ReducerOptions", _KEEP_DIMS, _INT16),
+    Spelling("REDUCE_MIN", ops.ReduceMin, "ReducerOptions", _KEEP_DIMS, _INT16),
+    Spelling("REDUCE_PROD", ops.Product, "ReducerOptions", _KEEP_DIMS, {"int8": 2, "int16": 2}),
+    Spelling("SOFTMAX", ops.Softmax, "SoftmaxOptions", {"beta": option("beta")}, _INT16, observed=OUTPUT_DTYPE),
+    Spelling("SUM", ops.Sum, "ReducerOptions", _KEEP_DIMS, {"int8": 2, "int16": 2}),
+    Spelling("TOPK_V2", ops.TopK, versions=_INT16),
+]
+
+_MOVING = [
+    Spelling("BATCH_TO_SPACE_ND", ops.BatchToSpace, versions={"int8": 2, "int16": 4}),
+    Spelling("CONCATENATION", ops.Concat, "ConcatenationOptions", _AXIS, _INT16, must_be_zero=_UNFUSED),
+    Spelling("DENSIFY", ops.Densify),
+    Spelling("DEPTH_TO_SPACE", ops.DepthToSpace, "DepthToSpaceOptions", _BLOCK, _INT8),
+    Spelling("EXPAND_DIMS", ops.ExpandDims),
+    Spelling(
+        "MIRROR_PAD", ops.MirrorPad, "MirrorPadOptions", {"repeats_edge": choice("mode", {0: False, 1: True})}, _INT16
+    ),
+    Spelling("PACK", ops.Stack, "PackOptions", _AXIS, _INT16, derived=lambda node: {"valuesCount": len(node.inputs)}),
+    Spelling("PAD", ops.Pad, versions=_PADS, when=lambda node: len(node.inputs) == 2),
+    Spelling("PADV2", ops.Pad, versions=_PADS),
+    Spelling("RESHAPE", ops.Reshape, "ReshapeOptions", {"shape": vector("newShape")}),
+    Spelling("RESHAPE", ops.Reinterpret, "ReshapeOptions", derived=lambda node: {"newShape": node.output.shape}),
+    Spelling("RESIZE_BILINEAR", ops.ResizeBilinear, "ResizeBilinearOptions", _RESIZING, _RESIZES),
+    Spelling(
+        "RESIZE_NEAREST_NEIGHBOR",
+        ops.ResizeNearest,
+        "ResizeNearestNeighborOptions",
+        _RESIZING,
+        _RESIZES | {"align_corners": 3},
+    ),
+    Spelling("REVERSE_V2", ops.Reverse, versions={"bool": 2, "int8": 3}),
+    Spelling("SLICE", ops.Slice, versions={"int8": 2, "int16": 4, "over 4 axes": 5}),
+    Spelling("SPACE_TO_BATCH_ND", ops.SpaceToBatch, versions={"int8": 2, "int16": 4}),
+    Spelling("SPACE_TO_DEPTH", ops.SpaceToDepth, "SpaceToDepthOptions", _BLOCK, _INT8),
+    Spelling(
+        "SPLIT",
+        ops.Split,
+        "SplitOptions",
+        {"count": option("numSplits")},
+        {"int8": 2, "int32": 3, "int16": 4},
+        operand=1,
+    ),
+    Spelling(
+        "SPLIT_V", ops.SplitBySizes, "SplitVOptions", {}, _INT8, derived=lambda node: {"numSplits": len(node.outputs)}
+    ),
+    Spelling("SQUEEZE", ops.Squeeze, "SqueezeOptions", {"axes": vector("squeezeDims")}),
+    Spelling(
+        "STRIDED_SLICE",
+        ops.StridedSlice,
+        "StridedSliceOptions",
+        _MASKS,
+        {"int8": 2, "bool": 3, "over 4 axes": 4, "ellipsis_mask": 6, "new_axis_mask": 6, "end_is_offset": 8},
+    ),
+    Spelling("TRANSPOSE", ops.Transpose, versions={"int8": 2, "bool": 3, "over 4 axes": 4, "int16": 5}),
+    Spelling(
+        "UNPACK",
+        ops.Unstack,
+        "UnpackOptions",
+        _AXIS,
+        {"int8": 2, "uint8": 2, "bool": 3, "int16": 4},
+        derived=lambda node: {"num": len(node.outputs)},
+    ),
+]
+
+_INDEXING = [
+    Spelling("DYNAMIC_UPDATE_SLICE", ops.UpdateSlice),
+    Spelling(
+        "EMBEDDING_LOOKUP", ops.EmbeddingLookup, versions={"int8": 3, "int4": 4}, observed=OUTPUT_DTYPE, operand=1
+    ),
+    Spelling(
+        "GATHER",
+        ops.Gather,
+        "GatherOptions",
+        _AXIS | {"batch_dims": option("batchDims")},
+        {"int8": 2, "bool": 3, "int16": 4, "batch_dims": 5},
+    ),
+    Spelling("GATHER_ND", ops.GatherNd, versions={"int16": 3, "bool": 5}),
+    Spelling("ONE_HOT", ops.OneHot, "OneHotOptions", _AXIS),
+    Spelling("SCATTER_ND", ops.ScatterNd),
+    Spelling("WHERE", ops.Where, versions=dict.fromkeys(("float32", "int8", "uint8", "int32", "int64"), 2)),
+]
+
+_FILLING = [
+    Spelling("BROADCAST_ARGS", ops.BroadcastShapes),
+    Spelling("BROADCAST_TO", ops.BroadcastTo, versions={"always": 2, "int8": 3, "int16": 3}),
+    Spelling("FILL", ops.Fill, versions={"bool": 2, "int8": 3, "int16": 3, "float16": 4}, operand=1),
+    Spelling("RANGE", ops.Range, versions={"int64": 2}),
+    Spelling("RANK", ops.RankOf),
+    Spelling(
+        "SHAPE",
+        ops.ShapeOf,
+        "ShapeOptions",
+        observed=OUTPUT_DTYPE,
+        derived=lambda node: {"outType": DTYPE_CODES[node.output.dtype]},
+    ),
+    Spelling("TILE", ops.Tile, versions={"int8": 3}),
+    Spelling("ZEROS_LIKE", ops.ZerosLike),
+]
+
+_CONTROL = [
+    Spelling("ASSIGN_VARIABLE", ops.AssignVariable),
+    Spelling("CALL_ONCE", ops.CallOnce, "CallOnceOptions"),
+    Spelling("IF", ops.If, "IfOptions"),
+    Spelling("READ_VARIABLE", ops.ReadVariable),
+    Spelling(
+        "VAR_HANDLE",
+        ops.VariableHandle,
+        "VarHandleOptions",
+        {"container": option("container"), "shared_name": option("sharedName")},
+    ),
+    Spelling("WHILE", ops.While, "WhileOptions"),
+]
+
+BUILTINS = {
+    "Layers with weights": _LAYERS,
+    "Functions of one element": _POINTWISE,
+    "Arithmetic, comparisons and logic": _BROADCASTING,
+    "Pools, reductions and norms": _REDUCING,
+    "Movement": _MOVING,
+    "Gathers and scatters": _INDEXING,
+    "Shapes and fills": _FILLING,
+    "Control flow and variables": _CONTROL,
+}

@@ -1,0 +1,80 @@
+"""Constants that a file does not store as plain arrays: sparse ones, and those with several elements in a byte."""
+
+import math
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgewise.formats.tflite.records import Table
+from edgewise.graph import Array, DType, Shape, TensorType
+from edgewise.ops.common import require
+
+_MAX_LEVELS = 16
+"""An axis of a sparse tensor, and one of its blocks, are a level each."""
+
+
+def is_narrow(dtype: DType) -> bool:
+    return dtype.is_integer and dtype.bits < 8
+
+
+def elements_in(raw: Array, dtype: DType, count: int) -> Array:
+    """The first so many. Narrow ones lie in a byte from its low bits up."""
+    size = TensorType(dtype, (count,)).nbytes
+    require(len(raw) >= size, f"it has only {len(raw):,} B of data, not {size:,}")
+    if not is_narrow(dtype):
+        return raw[:size].view(dtype.numpy)
+    at_top = raw[:size, None] << np.arange(8 - dtype.bits, -1, -dtype.bits, dtype=np.uint8)
+    return np.asarray(at_top.view(dtype.numpy).ravel()[:count] >> 8 - dtype.bits)
+
+
+def narrowed(elements: Array, dtype: DType) -> Array:
+    """The inverse of `elements_in`."""
+    fields = np.pad(elements.ravel().view(np.uint8) & (1 << dtype.bits) - 1, (0, -elements.size % (8 // dtype.bits)))
+    shifts = np.arange(0, 8, dtype.bits, dtype=np.uint8)
+    return np.asarray((fields.reshape(-1, len(shifts)) << shifts).sum(1, np.uint8))
+
+
+def densified(raw: Array, tensor: TensorType, sparsity: Table) -> Array:
+    """Each level lists, for every position in the levels above it, either all of its indices or some (as CSR)."""
+    order, blocked, levels = _small(sparsity.traversalOrder), _small(sparsity.blockMap), sparsity.dimMetadata or []
+    rank = len(tensor.shape)
+    is_order = sorted(order) == list(range(rank + len(blocked))) and len(levels) == len(order)
+    require(is_order and len(set(blocked) & set(range(rank))) == len(blocked), "its sparse levels are not its axes")
+    blocks = [levels[order.index(rank + i)].denseSize for i in range(len(blocked))]
+    sizes, strides = _blocked_axes(tensor.shape, dict(zip(blocked, blocks, strict=True)))
+    places = np.zeros(1, np.int32)
+    for axis, level in zip(order, levels, strict=True):
+        if level.format == schema.DimensionType.DENSE:
+            places = (places[:, None] + np.arange(sizes[axis], dtype=np.int32) * strides[axis]).ravel()
+        else:
+            counts, indices = _listed(level, len(places), sizes[axis])
+            places = places.repeat(counts) + indices * strides[axis]
+    dense = np.zeros(tensor.size, tensor.dtype.numpy)
+    dense[places] = elements_in(raw, tensor.dtype, len(places))
+    return dense.reshape(tensor.shape)
+
+
+def _small(vector: Array | None) -> list[int]:
+    return [] if vector is None else list(vector[: _MAX_LEVELS + 1].tolist())
+
+
+def _blocked_axes(shape: Shape, blocks: dict[int, int]) -> tuple[list[int], list[int]]:
+    """The sizes and strides of the axes counted in blocks, and then of the axes within a block."""
+    require(all(shape), "it is both sparse and empty")
+    require(all(block > 0 and shape[axis] % block == 0 for axis, block in blocks.items()), "its blocks do not fit it")
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    outer = [(size // blocks.get(axis, 1), strides[axis] * blocks.get(axis, 1)) for axis, size in enumerate(shape)]
+    axes = [*outer, *((block, strides[axis]) for axis, block in blocks.items())]
+    return [size for size, _ in axes], [stride for _, stride in axes]
+
+
+def _listed(level: Table, parents: int, size: int) -> tuple[Array, Array]:
+    """How many indices each parent has, and all of them."""
+    ends, indices = (getattr(vector, "values", None) for vector in (level.arraySegments, level.arrayIndices))
+    ends, indices = (np.asarray([] if vector is None else vector, np.int32) for vector in (ends, indices))
+    counts = np.diff(ends.astype(np.int64))
+    adds_up = len(ends) == parents + 1 and ends[0] == 0 and ends[-1] <= len(indices)
+    require(adds_up and np.all((counts >= 0) & (counts <= size)), "its sparse segments do not add up")
+    indices = indices[: ends[-1]]
+    require(np.all((indices >= 0) & (indices < size)), f"it has a sparse index outside an axis of {size}")
+    return counts, indices
