@@ -1,0 +1,30 @@
+"""Core ML: neural networks (.mlmodel) and ML programs (.mlpackage)."""
+
+from edgewise.formats.coreml import rule
+from edgewise.formats.coreml.features import colour_space
+from edgewise.formats.coreml.network.reader import CONTROL_LAYERS
+from edgewise.formats.coreml.package import is_package
+from edgewise.formats.coreml.program.compression import DECOMPRESSORS
+from edgewise.formats.coreml.program.reader import PROCEDURES
+from edgewise.formats.coreml.reader import decode, read_package
+from edgewise.formats.coreml.schema import recognises
+from edgewise.formats.coreml.writer import encode, encode_package, needs_package
+
+__all__ = [
+    "colour_space",
+    "decode",
+    "encode",
+    "encode_package",
+    "is_package",
+    "needs_package",
+    "operator_names",
+    "read_package",
+    "recognises",
+]
+
+
+def operator_names() -> dict[str, list[str]]:
+    return {
+        "Core ML neural network layers": sorted([*rule.layer, *CONTROL_LAYERS], key=str.lower),
+        "Core ML program operations": sorted([*rule.operation, *PROCEDURES, *DECOMPRESSORS, "const"]),
+    }

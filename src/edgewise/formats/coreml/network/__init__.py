@@ -1,0 +1,1 @@
+"""Neural networks: a list of layers that hold their own weights."""

@@ -1,0 +1,1 @@
+"""ML programs: typed operations, with their weights in a file beside them."""

@@ -1,0 +1,41 @@
+"""The rules of both dialects, by family. A layer is mostly an operation with other names, and shares its function."""
+
+from edgewise.formats.coreml.rules import (
+    activations,
+    classifiers,
+    convolution,
+    elementwise,
+    filling,
+    indexing,
+    joining,
+    matrices,
+    normalisation,
+    padding,
+    pooling,
+    quantisation,
+    recurrent,
+    reductions,
+    reshaping,
+    resizing,
+    slicing,
+)
+
+__all__ = [
+    "activations",
+    "classifiers",
+    "convolution",
+    "elementwise",
+    "filling",
+    "indexing",
+    "joining",
+    "matrices",
+    "normalisation",
+    "padding",
+    "pooling",
+    "quantisation",
+    "recurrent",
+    "reductions",
+    "reshaping",
+    "resizing",
+    "slicing",
+]

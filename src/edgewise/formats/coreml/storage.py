@@ -1,0 +1,49 @@
+"""What both dialects need to unpack weights."""
+
+from typing import Literal
+
+import numpy as np
+
+from edgewise.graph import MAX_MEMORY, Array, DType, Shape, TensorType, Value, check_type
+from edgewise.ops.common import require
+from edgewise.units import ceil_div
+
+
+class Budget:
+    """Packed weights grow up to 32 times, and one blob may serve many constants, so the total has a limit."""
+
+    def __init__(self) -> None:
+        self._spent = 0
+
+    def spend(self, tensor: TensorType, name: str) -> None:
+        """To be called before the tensor is allocated."""
+        check_type(tensor, name)
+        self._spent += tensor.nbytes
+        require(self._spent <= MAX_MEMORY, f"its weights unpack to over {MAX_MEMORY >> 30} GiB, the limit")
+
+
+def unpack_bits(packed: Array, bits: int, count: int, order: Literal["big", "little"]) -> Array:
+    """`count` unsigned numbers of 1 to 8 bits each, from bytes that hold exactly those."""
+    require(packed.size == ceil_div(count * bits, 8), f"{packed.size:,} B cannot be {count:,} numbers of {bits} bits")
+    if bits == 8:
+        return packed
+    digits = np.unpackbits(packed, count=count * bits, bitorder=order).reshape(count, bits)
+    numbers = np.packbits(digits, axis=1, bitorder=order).ravel()
+    return numbers >> 8 - bits if order == "big" else numbers
+
+
+def as_bytes(*arrays: Array) -> Array:
+    return np.concatenate([np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays])
+
+
+def zeros(shape: Shape, dtype: DType) -> Array:
+    """They take no memory, and stand in for weights that are missing."""
+    return np.broadcast_to(np.zeros((), dtype.numpy), shape)
+
+
+def constant(data: Array, name: str, encoded: Array | None = None) -> Value:
+    return Value(TensorType(DType.of(data), data.shape), name, data, encoded)
+
+
+def fits_half(data: Array) -> bool:
+    return not (np.isfinite(data) & (np.abs(data) > np.finfo(np.float16).max)).any()

@@ -1,0 +1,48 @@
+"""From a model that was read from Core ML back to a file or package."""
+
+from edgewise.errors import ModelError, UnsupportedError
+from edgewise.formats.coreml import package, stages
+from edgewise.formats.coreml.network.writer import write_layers
+from edgewise.formats.coreml.program.blobs import BlobWriter
+from edgewise.formats.coreml.program.writer import write_program
+from edgewise.formats.coreml.records import Document, interface_of, recorded
+from edgewise.formats.coreml.schema import copied
+from edgewise.graph import Model, validate
+
+
+def needs_package(model: Model) -> bool:
+    """True of an ML program, which Core ML loads only from a package."""
+    return isinstance(model.native, Document) and stages.network_stage(model.native.spec).HasField(stages.PROGRAM)
+
+
+def encode(model: Model) -> bytes:
+    if needs_package(model):
+        raise UnsupportedError("an ML program is a folder; give the output the suffix .mlpackage")
+    return encode_package(model)[_document(model).root]
+
+
+def encode_package(model: Model) -> dict[str, bytes]:
+    """Every file of the package, by relative path."""
+    document = _document(model)
+    if document.missing:
+        raise ModelError(document.missing)
+    if interface_of(model.graph) != document.interface:
+        raise UnsupportedError("its inputs or outputs are not those that were read; save it in another format")
+    validate(model.graph)
+    spec, files = copied(document.spec), dict(document.files)
+    stage = stages.network_stage(spec)
+    if stage.HasField(stages.PROGRAM):
+        blobs = BlobWriter(files, document.root)
+        write_program(stage, model.graph, blobs)
+        files |= blobs.rewritten(stage.mlProgram)
+    else:
+        write_layers(stages.body(stage), model.graph)
+    files.setdefault(package.MANIFEST, package.new_manifest(has_weights=bool(files)))
+    return files | {document.root: spec.SerializeToString(deterministic=True)}
+
+
+def _document(model: Model) -> Document:
+    if not isinstance(model.native, Document):
+        list(recorded(model.graph))  # names the first node that is to blame
+        raise UnsupportedError("it did not come from Core ML, so it cannot be written as that; choose another format")
+    return model.native
