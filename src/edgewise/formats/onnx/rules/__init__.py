@@ -1,0 +1,23 @@
+"""What each ONNX operator means, in the core operators. Importing a family registers its rules."""
+
+from edgewise.formats.onnx.rules import (  # noqa: F401
+    attention,
+    constants,
+    convolution,
+    einsum,
+    elementwise,
+    fused,
+    indexing,
+    matrices,
+    normalisation,
+    pooling,
+    quantisation,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    shapes,
+)
+from edgewise.formats.onnx.rules.registry import RULES, Translated
+
+__all__ = ["RULES", "Translated"]

@@ -1,0 +1,111 @@
+"""Operators that find positions, or take and put elements at them."""
+
+from edgewise import ops
+from edgewise.formats import idioms
+from edgewise.formats.onnx.rules.constants import positions
+from edgewise.formats.onnx.rules.registry import rule
+from edgewise.formats.onnx.rules.site import Site
+from edgewise.graph import DType, Value
+from edgewise.ops import searching
+from edgewise.ops.common import require, require_rank, resolve_axis
+
+_COMBINATIONS = {"none": None} | {name: name for name in searching.COMBINATIONS}
+
+
+@rule("Gather")
+def gather(at: Site, x: Value, indices: Value) -> Value:
+    axis = at.axis(x, 0)
+    if indices.data is not None and indices.rank == 0 and indices.dtype.is_integer:  # x[i], which needs no table
+        index = indices.data.item()
+        require(-x.shape[axis] <= index < x.shape[axis], f"position {index} is outside an axis of {x.shape[axis]}")
+        taken = idioms.slice_axes(at.net, x, {axis: slice(index, index + 1 or None)})
+        return idioms.reshape(at.net, taken, x.shape[:axis] + x.shape[axis + 1 :])
+    return at.apply(ops.Gather(axis=axis), x, indices)
+
+
+@rule("GatherElements")
+def gather_elements(at: Site, x: Value, indices: Value) -> Value:
+    require_rank(indices, x.rank)
+    axis = at.axis(x, 0)
+    x = idioms.slice_axes(at.net, x, {i: slice(size) for i, size in enumerate(indices.shape) if i != axis})
+    rows = (idioms.move_axis(at.net, each, axis, -1) for each in (x, indices))
+    return idioms.move_axis(at.net, at.apply(ops.Gather(axis=-1, batch_dims=x.rank - 1), *rows), -1, axis)
+
+
+@rule("GatherND")
+def gather_blocks(at: Site, x: Value, indices: Value) -> Value:
+    batch = at.integer("batch_dims", 0)
+    require(0 <= batch < indices.rank, f"it cannot take {batch} batch axes from {indices.type}")
+    shape = (*indices.shape[:-1], 1)
+    leading = [idioms.broadcast(at.net, positions(at, shape[i], i, len(shape)), shape) for i in range(batch)]
+    return at.apply(ops.GatherNd(), x, idioms.concat(at.net, [*leading, indices], -1))
+
+
+@rule("ScatterND")
+def scatter_blocks(at: Site, x: Value, indices: Value, updates: Value) -> Value:
+    return at.apply(searching.Scatter(at.choice("reduction", _COMBINATIONS, "none")), x, indices, updates)
+
+
+@rule("ScatterElements", "Scatter")
+def scatter_elements(at: Site, x: Value, indices: Value, updates: Value) -> Value:
+    require_rank(indices, x.rank)
+    axis, indices = at.axis(x, 0), idioms.cast(at.net, indices, DType.INT64)
+    coordinates = [
+        indices if i == axis else idioms.broadcast(at.net, positions(at, size, i, x.rank), indices.shape)
+        for i, size in enumerate(indices.shape)
+    ]
+    return scatter_blocks(at, x, at.apply(ops.Stack(axis=-1), *coordinates), updates)
+
+
+@rule("ReverseSequence")
+def reverse_sequences(at: Site, x: Value, lengths: Value) -> Value:
+    batch, time = (resolve_axis(at.integer(*each), x.rank) for each in (("batch_axis", 1), ("time_axis", 0)))
+    require({batch, time} == {0, 1}, "its batch and time must be the first two axes")
+    steps, ends = positions(at, x.shape[time]), idioms.along(at.net, lengths, 0, 2)
+    mirrored = at.apply(ops.Sub(), at.apply(ops.Sub(), ends, 1), steps)
+    sources = at.apply(ops.Select(), at.apply(ops.Less(), steps, ends), mirrored, steps)
+    taken = at.apply(ops.Gather(axis=1, batch_dims=1), idioms.move_axis(at.net, x, batch, 0), sources)
+    return idioms.move_axis(at.net, taken, 0, batch)
+
+
+@rule("NonZero")
+def non_zero(at: Site, x: Value) -> Value:
+    return idioms.transpose(at.net, at.apply(ops.Where(), idioms.reshape(at.net, x, x.shape or (1,))), (1, 0))
+
+
+@rule("Compress")
+def compress(at: Site, x: Value, condition: Value) -> Value:
+    require_rank(condition, 1)
+    kept = idioms.reshape(at.net, chosen := at.apply(ops.Where(), condition), chosen.shape[:1])
+    if "axis" not in at.attributes:
+        x = idioms.reshape(at.net, x, (x.type.size,))
+    return at.apply(ops.Gather(axis=at.axis(x, 0)), x, kept)
+
+
+@rule("TopK")
+def top_k(at: Site, x: Value, k: Value | None) -> list[Value]:
+    count, axis = at.count("k", k), at.axis(x, -1)
+    rows = idioms.move_axis(at.net, x, axis, -1)
+    if at.flag("largest", True):
+        values, indices = at.net.apply_all(ops.TopK(), rows, [count])
+    else:  # -1 - x turns any integer type upside down, where -x would overflow
+        flipped = at.apply(ops.Neg(), rows) if x.dtype.is_float else at.apply(ops.Sub(), -1, rows)
+        _, indices = at.net.apply_all(ops.TopK(), flipped, [count])
+        values = at.apply(ops.Gather(axis=-1, batch_dims=x.rank - 1), rows, indices)
+    return [idioms.move_axis(at.net, each, -1, axis) for each in (values, idioms.cast(at.net, indices, DType.INT64))]
+
+
+@rule("NonMaxSuppression", real=True)
+def suppress(
+    at: Site, boxes: Value, scores: Value, most: Value | None, overlap: Value | None, threshold: Value | None
+) -> Value:
+    def number(operand: Value | None, default: float) -> float:
+        return float(at.known(operand)[0]) if operand and operand.type.size else default
+
+    op = searching.SuppressOverlaps(
+        most=at.count("max_output_boxes_per_class", most, 0),
+        overlap=number(overlap, 0),
+        threshold=number(threshold, float("-inf")),
+        is_centred=at.flag("center_point_box"),
+    )
+    return at.apply(op, boxes, scores)

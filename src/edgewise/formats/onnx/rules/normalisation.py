@@ -1,0 +1,120 @@
+"""Normalisations, and softmax."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from edgewise import ops
+from edgewise.formats import idioms
+from edgewise.formats.onnx.rules.constants import positions
+from edgewise.formats.onnx.rules.registry import rule
+from edgewise.formats.onnx.rules.site import Site
+from edgewise.graph import DType, Value
+from edgewise.ops.common import require
+
+
+def _epsilon(at: Site) -> float:
+    return at.real("epsilon", 1e-5)
+
+
+@rule("BatchNormalization", real=True)
+def batch_norm(at: Site, x: Value, scale: Value, shift: Value, mean: Value, variance: Value) -> list[Value]:
+    shape = x.shape
+    scale, shift, mean, variance = (idioms.cast(at.net, each, x.dtype) for each in (scale, shift, mean, variance))
+    if x.rank == 1 or (x.rank and not at.flag("spatial", True)):  # statistics for each element of a sample
+        x = idioms.reshape(at.net, x, (shape[0], math.prod(shape[1:])))
+    running = []
+    if at.flag("training_mode"):
+        measured = idioms.moments(at.net, x, [axis for axis in range(x.rank) if axis != 1])[::2]
+        olds, momentum = (mean, variance), at.real("momentum", 0.9)
+        mean, variance = (idioms.reshape(at.net, new, old.shape) for new, old in zip(measured, olds, strict=True))
+        running = [
+            at.apply(ops.Add(), at.apply(ops.Mul(), old, momentum), at.apply(ops.Mul(), new, 1 - momentum))
+            for old, new in zip(olds, (mean, variance), strict=True)
+        ]
+    normal = idioms.batch_norm(at.net, x, scale, shift, mean, variance, _epsilon(at))
+    return [idioms.reshape(at.net, normal, shape), *running]
+
+
+@rule("InstanceNormalization", real=True)
+def instance_norm(at: Site, x: Value, scale: Value, shift: Value) -> Value:
+    return idioms.instance_norm(at.net, x, scale, shift, _epsilon(at))
+
+
+@rule("GroupNormalization", real=True)
+def group_norm(at: Site, x: Value, scale: Value, shift: Value) -> Value:
+    groups = at.integer("num_groups")
+    normal = idioms.group_norm(at.net, x, groups, None, None, _epsilon(at))
+    if at.opset < 21:  # a scale for each group, not for each channel
+        normal = idioms.reshape(at.net, normal, (x.shape[0], groups, -1))
+    return idioms.reshape(at.net, idioms.channel_affine(at.net, normal, scale, shift), x.shape)
+
+
+@rule("LayerNormalization")
+def layer_norm(at: Site, x: Value, scale: Value, shift: Value | None) -> list[Value]:
+    """The statistics stay wide, whatever x is."""
+    require(x.dtype.is_float, f"it needs real numbers, but '{x.name}' is {x.type}")
+    wide = DType.FLOAT32 if x.dtype is DType.FLOAT16 else x.dtype
+    mean, centred, variance = idioms.moments(at.net, idioms.cast(at.net, x, wide), range(at.axis(x, -1), x.rank))
+    factor = idioms.inverse_root(at.net, variance, _epsilon(at))
+    affine = (each and idioms.cast(at.net, each, wide) for each in (scale, shift))
+    normal = idioms.scale_and_shift(at.net, at.apply(ops.Mul(), centred, factor), *affine)
+    return [idioms.cast(at.net, normal, x.dtype), mean, factor]
+
+
+@rule("RMSNormalization", "SimplifiedLayerNormalization", real=True)
+def rms_norm(at: Site, x: Value, scale: Value) -> list[Value]:
+    power = at.apply(ops.Mean(keep_dims=True), at.apply(ops.Mul(), x, x), range(at.axis(x, -1), x.rank))
+    factor = idioms.inverse_root(at.net, power, _epsilon(at))
+    return [at.apply(ops.Mul(), at.apply(ops.Mul(), x, factor), idioms.cast(at.net, scale, x.dtype)), factor]
+
+
+@rule("MeanVarianceNormalization", real=True)
+def standardise(at: Site, x: Value) -> Value:
+    _, centred, variance = idioms.moments(at.net, x, at.integers("axes") or [0, 2, 3])
+    return at.apply(ops.Div(), centred, at.apply(ops.Add(), at.apply(ops.Sqrt(), variance), at.real("epsilon", 1e-9)))
+
+
+@rule("LpNormalization", real=True)
+def unit_norm(at: Site, x: Value) -> Value:
+    power = at.integer("p", 2)
+    require(power in (1, 2), f"its power is {power}, not 1 or 2")
+    total = at.apply(ops.Sum(keep_dims=True), at.apply(ops.Abs() if power == 1 else ops.Square(), x), [at.axis(x, -1)])
+    norm = total if power == 1 else at.apply(ops.Sqrt(), total)
+    return at.apply(ops.Div(), x, at.apply(ops.Maximum(), norm, float(np.finfo(x.dtype.numpy).tiny)))
+
+
+@rule("LRN", real=True)
+def local_response_norm(at: Site, x: Value) -> Value:
+    constants = at.real("alpha", 1e-4), at.real("beta", 0.75), at.real("bias", 1.0)
+    return idioms.local_response_norm(at.net, x, at.integer("size"), *constants)
+
+
+def _along_axis(at: Site, x: Value, function: Callable[[Value, int], Value]) -> Value:
+    """Before opset 13, the axis and all that follow it count as one."""
+    axis = at.axis(x, -1 if at.opset >= 13 else 1 if x.rank > 1 else 0)
+    if not x.type.size:
+        return x
+    rows = x if at.opset >= 13 else idioms.reshape(at.net, x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    return idioms.reshape(at.net, function(rows, axis), x.shape)
+
+
+@rule("Softmax", real=True)
+def softmax(at: Site, x: Value) -> Value:
+    return _along_axis(at, x, lambda rows, axis: idioms.softmax(at.net, rows, axis))
+
+
+@rule("LogSoftmax", real=True)
+def log_softmax(at: Site, x: Value) -> Value:
+    return _along_axis(at, x, lambda rows, axis: idioms.softmax(at.net, rows, axis, log=True))
+
+
+@rule("Hardmax", real=True)
+def hardmax(at: Site, x: Value) -> Value:
+    def mark_greatest(rows: Value, axis: int) -> Value:
+        found = at.apply(ops.ExpandDims(), at.apply(ops.ArgMax(), rows, [axis]), [axis])
+        is_greatest = at.apply(ops.Equal(), found, positions(at, rows.shape[axis], axis, rows.rank))
+        return idioms.cast(at.net, is_greatest, x.dtype)
+
+    return _along_axis(at, x, mark_greatest)

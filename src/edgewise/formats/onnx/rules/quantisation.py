@@ -1,0 +1,177 @@
+"""Quantised operators. A QLinear one is its float operator, between a dequantiser and a quantiser."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from edgewise import ops
+from edgewise.formats import idioms
+from edgewise.formats.onnx.rules import convolution, elementwise, matrices, normalisation, pooling, recurrent, shapes
+from edgewise.formats.onnx.rules.registry import rule
+from edgewise.formats.onnx.rules.scales import centred, dequantise, quantise
+from edgewise.formats.onnx.rules.site import Site
+from edgewise.graph import DType, Operator, Value
+from edgewise.ops.common import require, require_rank
+
+_ROWS, _COLUMNS = -2, -1
+"""The axes that a vector of scales follows, in the left and the right operand of a product."""
+
+
+@rule("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def quantize_linear(at: Site, x: Value, scale: Value, zero: Value | None) -> Value:
+    dtype = zero.dtype if zero else at.dtype("output_dtype", DType.UINT8)
+    return quantise(at, x, scale, zero, dtype, at.integer("axis", 1), at.integer("block_size", 0))
+
+
+@rule("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def dequantize_linear(at: Site, x: Value, scale: Value, zero: Value | None) -> Value:
+    real = dequantise(at, x, scale, zero, at.integer("axis", 1), at.integer("block_size", 0))
+    return idioms.cast(at.net, real, at.dtype("output_dtype", scale.dtype))
+
+
+@rule("DynamicQuantizeLinear", real=True)
+def quantize_by_range(at: Site, x: Value) -> list[Value]:
+    """To uint8, over a range that includes zero. ONNX Runtime gives an empty range the scale 1."""
+    low = at.apply(ops.Minimum(), at.apply(ops.ReduceMin(), x, range(x.rank)), 0)
+    high = at.apply(ops.Maximum(), at.apply(ops.ReduceMax(), x, range(x.rank)), 0)
+    step = at.apply(ops.Div(), at.apply(ops.Sub(), high, low), 255)
+    scale = at.apply(ops.Select(), at.apply(ops.Equal(), high, low), np.ones((), x.dtype.numpy), step)
+    zero = quantise(at, at.apply(ops.Neg(), low), scale, None, DType.UINT8)
+    return [quantise(at, x, scale, zero, DType.UINT8), scale, zero]
+
+
+def _exactly(at: Site, terms: int, *factors: Value) -> list[Value]:
+    """In a float that holds a sum of so many products of bytes without rounding."""
+    return [idioms.cast(at.net, each, DType.FLOAT32 if terms * 255**2 < 2**24 else DType.FLOAT64) for each in factors]
+
+
+@rule("ConvInteger")
+def conv_integer(at: Site, x: Value, weights: Value, x_zero: Value | None, w_zero: Value | None) -> Value:
+    x, weights = _exactly(at, math.prod(weights.shape[1:]), centred(at, x, x_zero, 1), centred(at, weights, w_zero, 0))
+    return idioms.cast(at.net, convolution.conv(at, x, weights, None), DType.INT32)
+
+
+@rule("MatMulInteger")
+def matmul_integer(at: Site, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
+    a, b = _exactly(at, math.prod(a.shape[-1:]), centred(at, a, a_zero, _ROWS), centred(at, b, b_zero, _COLUMNS))
+    return idioms.cast(at.net, idioms.matmul(at.net, a, b), DType.INT32)
+
+
+def _real_bias(at: Site, bias: Value, x_scale: Value, w_scale: Value) -> Value:
+    """An int32 bias has the scale of the products."""
+    scale = at.apply(ops.Mul(), x_scale, w_scale)
+    if x_scale.data is not None and w_scale.data is not None:
+        scale = Value.constant(at.net.known(scale))
+    return dequantise(at, bias, scale, None, -1)
+
+
+@rule("QLinearConv")
+def quantized_conv(
+    at: Site, x: Value, x_scale: Value, x_zero: Value, weights: Value, w_scale: Value, w_zero: Value,
+    scale: Value, zero: Value, bias: Value | None,
+) -> Value:  # fmt: skip
+    bias = bias and _real_bias(at, bias, x_scale, w_scale)
+    real = convolution.conv(at, dequantise(at, x, x_scale, x_zero), dequantise(at, weights, w_scale, w_zero, 0), bias)
+    return quantise(at, real, scale, zero, zero.dtype)
+
+
+@rule("QLinearMatMul")
+def quantized_matmul(
+    at: Site, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value,
+    scale: Value, zero: Value,
+) -> Value:  # fmt: skip
+    real = matmul_to_float(at, a, b, a_scale, b_scale, a_zero, b_zero, None)
+    return quantise(at, real, scale, zero, zero.dtype, _ROWS)
+
+
+@rule("com.microsoft.MatMulIntegerToFloat")
+def matmul_to_float(
+    at: Site, a: Value, b: Value, a_scale: Value, b_scale: Value, a_zero: Value | None, b_zero: Value | None,
+    bias: Value | None,
+) -> Value:  # fmt: skip
+    left, right = dequantise(at, a, a_scale, a_zero, _ROWS), dequantise(at, b, b_scale, b_zero, _COLUMNS)
+    return idioms.scale_and_shift(at.net, idioms.matmul(at.net, left, right), None, bias)
+
+
+@rule("com.microsoft.DynamicQuantizeMatMul", real=True)
+def dynamic_matmul(at: Site, a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None) -> Value:
+    steps, scale, zero = quantize_by_range(at, a)
+    return matmul_to_float(at, steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+@rule("com.microsoft.QGemm")
+def quantized_gemm(
+    at: Site, a: Value, a_scale: Value, a_zero: Value | None, b: Value, b_scale: Value, b_zero: Value | None,
+    bias: Value | None, scale: Value | None, zero: Value | None,
+) -> Value:  # fmt: skip
+    """Its bias joins the integer sums, so alpha scales that too."""
+    bias = bias and _real_bias(at, bias, a_scale, b_scale)
+    weights = dequantise(at, b, b_scale, b_zero, 0 if at.flag("transB") else 1)
+    site = replace(at, attributes={**at.attributes, "beta": at.real("alpha", 1.0)})
+    real = matrices.gemm(site, dequantise(at, a, a_scale, a_zero), weights, bias)
+    return quantise(at, real, scale, zero, (zero or a).dtype) if scale else real
+
+
+@rule("com.microsoft.DynamicQuantizeLSTM", real=True)
+def dynamic_lstm(
+    at: Site, x: Value, weights: Value, recalled: Value, bias: Value | None, lengths: Value | None,
+    hidden: Value | None, cell: Value | None, peepholes: Value | None,
+    w_scale: Value, w_zero: Value, r_scale: Value, r_zero: Value,
+) -> list[Value]:  # fmt: skip
+    """With dequantised weights. ONNX Runtime also rounds the activations to 8 bits, which this does not."""
+
+    def real(stored: Value, scale: Value, zero: Value) -> Value:
+        require_rank(stored, 3)
+        scale, zero = (idioms.reshape(at.net, each, (stored.shape[0], 1, -1)) for each in (scale, zero))
+        return idioms.move_axis(at.net, dequantise(at, stored, scale, zero), 1, 2)
+
+    matrices = real(weights, w_scale, w_zero), real(recalled, r_scale, r_zero)
+    return recurrent.lstm(at, x, *matrices, bias, lengths, hidden, cell, peepholes)
+
+
+@rule("com.microsoft.QLinearConcat")
+def quantized_concat(at: Site, scale: Value, zero: Value, *triples: Value) -> Value:
+    require(triples and len(triples) % 3 == 0, "each of its parts needs a scale and a zero point")
+    parts = [dequantise(at, *each) for each in zip(triples[::3], triples[1::3], triples[2::3], strict=True)]
+    return quantise(at, shapes.concat(at, *parts), scale, zero, zero.dtype)
+
+
+@rule("com.microsoft.QLinearWhere")
+def quantized_where(
+    at: Site, condition: Value, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value,
+    scale: Value, zero: Value,
+) -> Value:  # fmt: skip
+    real = at.apply(ops.Select(), condition, dequantise(at, a, a_scale, a_zero), dequantise(at, b, b_scale, b_zero))
+    return quantise(at, real, scale, zero, zero.dtype)
+
+
+def _register_binary(name: str, op: Operator) -> None:
+    @rule(f"com.microsoft.QLinear{name}")
+    def binary(
+        at: Site, a: Value, a_scale: Value, a_zero: Value | None, b: Value, b_scale: Value, b_zero: Value | None,
+        scale: Value, zero: Value | None,
+    ) -> Value:  # fmt: skip
+        real = at.apply(op, dequantise(at, a, a_scale, a_zero), dequantise(at, b, b_scale, b_zero))
+        return quantise(at, real, scale, zero, a.dtype)
+
+
+def _register_unary(name: str, function: Callable[[Site, Value], Value]) -> None:
+    @rule(f"com.microsoft.QLinear{name}")
+    def unary(at: Site, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None) -> Value:
+        real = dequantise(at, x, x_scale, x_zero)
+        if at.flag("channels_last"):
+            real = idioms.move_axis(at.net, function(at, idioms.move_axis(at.net, real, -1, 1)), 1, -1)
+        else:
+            real = function(at, real)
+        return quantise(at, real, scale, zero, x.dtype)
+
+
+_register_binary("Add", ops.Add())
+_register_binary("Mul", ops.Mul())
+_register_unary("AveragePool", pooling.average_pool)
+_register_unary("GlobalAveragePool", pooling.global_average_pool)
+_register_unary("LeakyRelu", elementwise.leaky_relu)
+_register_unary("Sigmoid", lambda at, x: at.apply(ops.Logistic(), x))
+_register_unary("Softmax", lambda at, x: normalisation.softmax(replace(at, opset=at.integer("opset")), x))

@@ -1,0 +1,30 @@
+"""The attributes that convolutions and pools share."""
+
+from collections.abc import Sequence
+
+from edgewise.formats import idioms
+from edgewise.formats.onnx.rules.site import Site
+from edgewise.graph import Value
+from edgewise.ops.common import require
+
+_ODD_CELL_FIRST = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": False, "SAME_LOWER": True}
+
+
+def odd_cell_first(at: Site) -> bool | None:
+    """None unless the padding is left to be worked out."""
+    return at.choice("auto_pad", _ODD_CELL_FIRST, "NOTSET")
+
+
+def stated_window(at: Site, x: Value, size: Sequence[int]) -> list[idioms.Stepping]:
+    pads = [] if at.text("auto_pad", "") == "VALID" else at.integers("pads")
+    require(len(pads) in (0, 2 * len(size)), f"it has {len(pads)} pads for {len(size)} axes")
+    require(x.rank == len(size) + 2 > 2, f"its window of {len(size)} axes does not suit an input of {x.type}")
+    pairs = list(zip(pads[: len(size)], pads[len(size) :], strict=True))
+    return idioms.steppings(size, at.integers("strides"), at.integers("dilations"), pairs)
+
+
+def window_over(at: Site, x: Value, size: Sequence[int]) -> list[idioms.Stepping]:
+    window, odd_first = stated_window(at, x, size), odd_cell_first(at)
+    if odd_first is None:
+        return window
+    return [step.same(inputs, odd_first=odd_first) for step, inputs in zip(window, x.shape[2:], strict=True)]

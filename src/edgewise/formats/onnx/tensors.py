@@ -1,0 +1,137 @@
+"""Constants, from and to TensorProto."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from edgewise.errors import ModelError, UnsupportedError, located
+from edgewise.formats.onnx.elements import CODES, COMPUTABLE, NIBBLES, dtype_of
+from edgewise.formats.onnx.external import SideFiles
+from edgewise.graph import MAX_MEMORY, Array, DType, TensorType, Value, check_type
+from edgewise.ops.common import require
+
+_TYPED_FIELDS = {
+    DType.FLOAT32: "float_data",
+    DType.FLOAT64: "double_data",
+    DType.INT64: "int64_data",
+    DType.UINT32: "uint64_data",
+    DType.UINT64: "uint64_data",
+}
+"""Where elements lie if not in `raw_data`. Other types use `int32_data`: float16 as its bits, nibbles in pairs."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stored:
+    """A constant as it was read."""
+
+    proto: Any
+    data: Array | None
+    is_missing: bool = False
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf hands over bytes where a string is not UTF-8."""
+    if isinstance(name, bytes):
+        raise ModelError(f"the name {name[:40]!r} is not text, so the file is damaged; copy or export it again")
+    return name
+
+
+class TensorReader:
+    def __init__(self, side_files: SideFiles) -> None:
+        self._side_files = side_files
+        self._allocated = 0
+
+    def dense(self, proto: Any) -> Value:
+        value = Value(self._admit(proto.data_type, proto.dims, proto.name), text(proto.name))
+        with located(f"tensor '{value.name}'"):
+            is_missing = proto.data_location == onnx.TensorProto.EXTERNAL and not self._embed(proto, value.type)
+            if value.dtype not in COMPUTABLE:
+                value.encoded = np.frombuffer(proto.raw_data or proto.SerializeToString(), np.uint8)
+            elif is_missing:
+                value.data = np.broadcast_to(np.zeros((), value.dtype.numpy), value.shape)
+            elif value.dtype in NIBBLES:
+                value.encoded = _elements(proto, DType.UINT8, value.type.nbytes)
+                value.data = _unpack_nibbles(value.encoded, value.type)
+            else:
+                value.data = _elements(proto, value.dtype, value.type.size).reshape(value.shape)
+        value.native = Stored(proto, value.data, is_missing)
+        return value
+
+    def sparse(self, proto: Any) -> Value:
+        """Its indices are flat positions, or rows of coordinates."""
+        values, indices = self.dense(proto.values), self.dense(proto.indices)
+        tensor = self._admit(proto.values.data_type, proto.dims, values.name)
+        fault = f"sparse tensor '{values.name}' has indices that do not suit its values and shape"
+        count, rank = values.type.size, len(tensor.shape)
+        require(indices.dtype.is_integer and indices.shape in ((count,), (count, rank)) and rank, fault)
+        bounds = tensor.shape if indices.rank == 2 else (tensor.size,)
+        positions = indices.array.reshape(count, len(bounds)).astype(np.int64)
+        require(((positions >= 0) & (positions < bounds)).all(), fault)
+        data = np.zeros(bounds, values.array.dtype)
+        data[tuple(positions.T)] = values.array.ravel()
+        data = data.reshape(tensor.shape)
+        encoded = np.frombuffer(values.array.tobytes() + indices.array.tobytes(), np.uint8)
+        return Value(tensor, values.name, data, encoded, native=Stored(proto, data, bool(self._side_files.missing)))
+
+    def _admit(self, code: int, dims: Any, name: str) -> TensorType:
+        tensor = TensorType(dtype_of(code), tuple(dims))
+        check_type(tensor, name)
+        self._allocated += tensor.nbytes
+        require(self._allocated <= MAX_MEMORY, f"its weights are over the limit of {MAX_MEMORY >> 30} GiB")
+        return tensor
+
+    def _embed(self, proto: Any, tensor: TensorType) -> bool:
+        """Move external data into the record, so that the model is written as one file."""
+        content = self._side_files.read(proto, None if tensor.dtype is DType.VARIANT else tensor.nbytes)
+        if content is not None:
+            proto.raw_data = content
+            proto.ClearField("external_data")
+            proto.ClearField("data_location")
+        return content is not None
+
+
+def _elements(proto: Any, dtype: DType, count: int) -> Array:
+    if raw := proto.raw_data:
+        require(len(raw) == count * dtype.numpy.itemsize, f"it has {len(raw):,} bytes for {count:,} of {dtype}")
+        return np.frombuffer(raw, np.uint8) != 0 if dtype is DType.BOOL else np.frombuffer(raw, dtype.numpy)
+    listed = getattr(proto, _TYPED_FIELDS.get(dtype, "int32_data"))
+    require(len(listed) == count, f"it has {len(listed):,} elements, where its shape needs {count:,}")
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        if dtype is DType.FLOAT16:
+            return np.array(listed, np.int32).astype(np.uint16).view(np.float16)
+        return np.array(listed, np.uint64 if dtype is DType.UINT64 else None).astype(dtype.numpy)
+
+
+def _unpack_nibbles(packed: Array, tensor: TensorType) -> Array:
+    """The low nibble comes first. A shift down from the top of the byte extends the sign."""
+    raised = np.stack([packed << 4, packed], -1).view(tensor.dtype.numpy)
+    return np.asarray(raised.ravel()[: tensor.size] >> 4).reshape(tensor.shape)
+
+
+def unchanged_record(value: Value) -> Stored | None:
+    stored = value.native
+    if not isinstance(stored, Stored) or stored.data is not value.data:
+        return None
+    require(not stored.is_missing, f"the external data of '{value.name}' is missing; put it in the model's folder")
+    return stored
+
+
+def to_proto(value: Value, name: str) -> Any:
+    """The record that was read, dense or sparse, unless the elements have changed since."""
+    if (stored := unchanged_record(value)) and stored.proto is not None:
+        proto = type(stored.proto)()
+        proto.CopyFrom(stored.proto)
+        named = proto.values if isinstance(proto, onnx.SparseTensorProto) else proto
+        if named.name != name:
+            named.name = name
+        return proto
+    if value.dtype not in COMPUTABLE or value.type.is_quantized:
+        raise UnsupportedError(f"edgewise cannot write the new {value.type} constant '{value.name}' as ONNX")
+    elements = value.array.ravel()
+    if value.dtype in NIBBLES:
+        pairs = np.pad(elements, (0, elements.size % 2)).view(np.uint8).reshape(math.ceil(elements.size / 2), 2)
+        elements = pairs[:, 0] & 15 | pairs[:, 1] << 4
+    return onnx.TensorProto(name=name, data_type=CODES[value.dtype], dims=value.shape, raw_data=elements.tobytes())
