@@ -50,12 +50,17 @@ def build_parser() -> argparse.ArgumentParser:
     check.add_argument("-t", "--target", action="append", default=[], help=f"{_TARGET_HELP}; may be repeated")
     _add_limits(check)
     _add_operators(check)
+    check.add_argument("--together", action="store_true", help="put all the models on one device")
 
     fit = verb(commands.fit)
     _add_model(fit)
     fit.add_argument("-t", "--target", required=True, help=_TARGET_HELP)
     fit.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="the .tflite file to write")
     _add_limits(fit)
+    fit.add_argument("--smallest", action="store_true", help="take the least RAM, not the fastest model that fits")
+    fit.add_argument(
+        "--max-extra-macs", metavar="SHARE", help="the most work to add: by default 15%% with --smallest, else 100%%"
+    )
 
     run = verb(commands.run)
     _add_model(run)

@@ -19,7 +19,10 @@ def check(args: Namespace) -> bool:
     from edgewise.report.check import show_all
 
     models = (_load(args, path) for path in args.model)
-    reports = [edgewise.check(model, args.target, ram=args.ram, flash=args.flash) for model in models]
+    groups = [list(models)] if args.together else ([model] for model in models)
+    reports = [
+        edgewise.check(first, args.target, ram=args.ram, flash=args.flash, beside=rest) for first, *rest in groups
+    ]
     _print(args, reports[0] if len(reports) == 1 else {"reports": reports}, show_all, reports, args.operators)
     return all(report.fits for report in reports)
 
@@ -27,12 +30,15 @@ def check(args: Namespace) -> bool:
 def fit(args: Namespace) -> bool:
     """Make it fit, and prove that it is still the same model.
 
-    The best attempt is written even if it does not fit.
+    It writes the fastest form that fits, and its best attempt if none does.
     """
     from edgewise.report.fit import show
+    from edgewise.report.terminal import progress_bar
 
     model = _load(args, args.model)
-    result = edgewise.fit(model, args.target, args.output, ram=args.ram, flash=args.flash)
+    with progress_bar() as progress:
+        wishes = {name: getattr(args, name) for name in ("ram", "flash", "smallest", "max_extra_macs")}
+        result = edgewise.fit(model, args.target, args.output, progress=progress, **wishes)
     _print(args, result, show, result)
     return result.fits
 

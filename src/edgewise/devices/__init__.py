@@ -1,18 +1,25 @@
 """Targets as data, and models of what their runtimes make of a file. It knows nothing of how to repair one."""
 
-from edgewise.devices.assess import assess
-from edgewise.devices.findings import ArenaUse, Assessment, LiveTensor, Obstacle, OperatorRef, Peak
+from edgewise.devices.assess import VELA_WARNING, assess, toolchain_for
+from edgewise.devices.findings import ArenaUse, Arrangement, Assessment, LiveTensor, Obstacle, OperatorRef, Peak
 from edgewise.devices.target import Target, built_in_names, find_target
+from edgewise.devices.toolchain import Planned, Sketch, Toolchain
 
 __all__ = [
+    "VELA_WARNING",
     "ArenaUse",
+    "Arrangement",
     "Assessment",
     "LiveTensor",
     "Obstacle",
     "OperatorRef",
     "Peak",
+    "Planned",
+    "Sketch",
     "Target",
+    "Toolchain",
     "assess",
     "built_in_names",
     "find_target",
+    "toolchain_for",
 ]

@@ -1,7 +1,11 @@
 """What a target makes of a model, as plain data."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from edgewise.graph import Model, Node
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,36 @@ class ArenaUse:
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Something that stops the model from running, however much memory there is."""
+    """Something that keeps the model from running, or some operators off the accelerator."""
 
     reason: str
     operators: tuple[OperatorRef, ...] = ()
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a compiled model needs besides its arena."""
+
+    code: int
+    graph: int
+    parameters: int
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """One way to spread a model, or several, over a device's memories."""
+
+    name: str
+    parts: tuple[str, ...]
+    """Of the device and the board."""
+    ram_bytes: int
+    """In the fullest of the memories that `ram_limit` applies to."""
+    arena_bytes: int
+    latency_ms: float | None
+    fits: bool
+    flags: tuple[str, ...] = ()
+    """For the target's compiler."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +100,8 @@ class Assessment:
     runtime: str
     arena: ArenaUse
     peak: Peak
+    ram_bytes: int
+    """What counts against `ram_limit`: the arena, or all that the recommended arrangement keeps in SRAM."""
     ram_limit: int | None
     flash_bytes: int
     """The model alone: the runtime's code and the application come on top."""
@@ -78,9 +110,19 @@ class Assessment:
     warnings: tuple[str, ...]
     live_bytes: tuple[int, ...]
     """Activations and scratch while each operator of the main graph runs."""
-    fallback: tuple[int, ...] = ()
-    """The operators that miss the accelerator, where there is one."""
+    accelerator: str | None = None
+    misses: tuple[Obstacle, ...] = ()
+    """The operators that run, but not on the accelerator."""
     latency_ms: float | None = None
+    """Always an estimate."""
+    latency_error: float | None = None
+    """Its median relative error on models that were left out of the fit. None means uncalibrated."""
+    operator_ms: tuple[float, ...] = ()
+    bandwidth_bound: tuple[OperatorRef, ...] = ()
+    """The dense layers that run at the speed of their weights' store."""
+    footprint: Footprint | None = None
+    arrangements: tuple[Arrangement, ...] = ()
+    """Cheapest first, where there is a choice. The first that fits is the recommended one."""
     advice: tuple[str, ...] = ()
     next_command: str | None = None
 
@@ -89,8 +131,14 @@ class Assessment:
         return self.arena.bytes
 
     @property
+    def fallback(self) -> tuple[int, ...]:
+        return tuple(sorted({at.index for miss in self.misses for at in miss.operators if at.subgraph == 0}))
+
+    @property
     def fits_ram(self) -> bool:
-        return self.ram_limit is None or self.arena_bytes <= self.ram_limit
+        if self.arrangements:
+            return any(way.fits for way in self.arrangements)
+        return self.ram_limit is None or self.ram_bytes <= self.ram_limit
 
     @property
     def fits_flash(self) -> bool:
@@ -99,3 +147,20 @@ class Assessment:
     @property
     def fits(self) -> bool:
         return self.fits_ram and self.fits_flash and not self.obstacles
+
+
+def references(model: Model) -> dict[Node, OperatorRef]:
+    return {
+        node: OperatorRef(index, node.kind, number)
+        for number, graph in enumerate(model.graphs)
+        for index, node in enumerate(graph.nodes)
+    }
+
+
+def grouped(reasons: Iterable[tuple[str | None, OperatorRef]]) -> tuple[Obstacle, ...]:
+    """One for each kind of operator and reason, from words that follow an operator's name."""
+    groups = defaultdict(list)
+    for reason, place in reasons:
+        if reason:
+            groups[f"{place.name} {reason}"].append(place)
+    return tuple(Obstacle(reason, tuple(places)) for reason, places in groups.items())

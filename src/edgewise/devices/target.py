@@ -3,17 +3,21 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from edgewise.devices import latency
 from edgewise.errors import EdgewiseError, TargetError
 from edgewise.files import PathLike, read_file
-from edgewise.units import parse_size
+from edgewise.units import parse_size, plural
 
 FORMAT_VERSION = 1
 _BUILT_IN = Path(__file__).with_name("targets")
 _MAX_FILE_BYTES = 2**20
+
+Positive = Annotated[int, msgspec.Meta(gt=0, lt=2**53)]
+OverlapKind = Literal["elementwise", "reshape", "slice", "concatenation", "pad", "window"]
 
 
 class Fact(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -23,6 +27,8 @@ class Fact(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 class Memory(Fact, frozen=True, kw_only=True):
     size: int | str
+    bandwidth: Positive | None = None
+    """Bytes a second, for a memory from which parameters are streamed."""
 
     def __post_init__(self) -> None:
         try:
@@ -35,14 +41,21 @@ class Memory(Fact, frozen=True, kw_only=True):
         return parse_size(self.size)
 
 
-class MicroRuntime(Fact, frozen=True, kw_only=True):
-    kind: Literal["tflite-micro"]
+class Processor(Fact, frozen=True, kw_only=True):
+    family: str
+    """Whose constants give its latency."""
+    clock_mhz: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)]
+
+
+class MicroRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="tflite-micro"):
     kernels: Literal["reference", "cmsis-nn", "esp-nn"] = "reference"
     simd: Literal["none", "dsp", "helium"] = "none"
     """The Arm extension that CMSIS-NN is built for."""
     pointer_bits: Literal[32, 64] = 32
     records_allocations: bool = False
     """RecordingMicroAllocator, which is a little larger than the plain one."""
+    overlaps: tuple[OverlapKind, ...] = ()
+    """The kinds of operator whose output a plan may put on an input, where the kernels' catalogue has a rule."""
 
     def __post_init__(self) -> None:
         if self.kernels != "reference" and self.pointer_bits != 32:
@@ -52,18 +65,48 @@ class MicroRuntime(Fact, frozen=True, kw_only=True):
         return f"TFLite Micro, {'reference kernels' if self.kernels == 'reference' else self.kernels.upper()}"
 
 
+class XcoreRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="xcore-opt"):
+    threads: Literal[1, 2, 3, 4, 5] = 5
+    tiles: Literal[1, 2] = 2
+    code_bytes: Positive = 150_000
+    link_bandwidth: Positive = 160_000_000
+    """Between tiles, in bytes a second."""
+
+    def __str__(self) -> str:
+        return f"xcore-opt, {plural(self.threads, 'thread')}"
+
+
 class Target(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: int
     name: str
     summary: str = ""
     ram: Memory | None = None
     flash: Memory | None = None
-    runtime: MicroRuntime
+    external_ram: Memory | None = None
+    processor: Processor | None = None
+    runtime: MicroRuntime | XcoreRuntime
+
+    def __post_init__(self) -> None:
+        is_xcore = isinstance(self.runtime, XcoreRuntime)
+        suitable = [family for family in latency.families() if (family == "xcore") == is_xcore]
+        if self.processor.family not in suitable if self.processor else is_xcore:
+            raise ValueError(f"With this runtime, `processor.family` must be one of {', '.join(suitable)}")
+
+    @property
+    def ram_limit(self) -> int | None:
+        return self.ram.bytes if self.ram else None
+
+    @property
+    def flash_limit(self) -> int | None:
+        return self.flash.bytes if self.flash else None
 
     def limited(self, ram: int | str | None = None, flash: int | str | None = None) -> "Target":
         """With the memory that the application can spare, in place of the device's own."""
-        given = {name: size for name, size in (("ram", ram), ("flash", flash)) if size is not None}
-        limits = {name: Memory(size=parse_size(size), source="the user") for name, size in given.items()}
+        limits = {
+            name: Memory(size=parse_size(size), bandwidth=own.bandwidth if own else None, source="the user")
+            for name, size, own in (("ram", ram, self.ram), ("flash", flash, self.flash))
+            if size is not None
+        }
         return msgspec.structs.replace(self, **limits)
 
 
@@ -109,7 +152,9 @@ def _table(path: Path) -> dict[str, Any]:
         base = _table(_built_in_path(str(table.pop("extends"))))
     except TargetError as error:
         raise TargetError(f"{path}: at `extends`, {error}") from None
-    if isinstance(runtime := table.get("runtime"), dict):
-        # The base's basis and source no longer vouch for a changed runtime.
-        table["runtime"] = base["runtime"] | {"basis": "inferred", "source": ""} | runtime
+    for key, changes in table.items():
+        if isinstance(changes, dict) and isinstance(base.get(key), dict):
+            is_another_kind = changes.get("kind", base[key].get("kind")) != base[key].get("kind")
+            # The base's basis and source no longer vouch for a changed table.
+            table[key] = ({} if is_another_kind else base[key]) | {"basis": "inferred", "source": ""} | changes
     return base | table

@@ -1,5 +1,6 @@
-"""What to do about a model that does not fit, and the command to type next."""
+"""What to do about a model that does not fit, and the command to type next. None of it runs the search."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,14 +8,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgewise import ops, search
-from edgewise.devices import Assessment, Target, find_target
+from edgewise.devices import Assessment, Target, Toolchain, find_target, toolchain_for
 from edgewise.files import PathLike
-from edgewise.graph import DType, Model
+from edgewise.graph import DType, Model, Node
 from edgewise.units import format_shape
 
 TargetLike = Target | PathLike
 Size = int | str | None
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U", "XC_": "xcore.ai"}
+_THRESHOLD_ADVICE = (
+    "Compile it. A convolution whose rounding error is over --xcore-conv-err-threshold then falls to a reference "
+    "kernel, with a warning; that depends on the weights, and is not foreseen here."
+)
 
 
 class Request(NamedTuple):
@@ -30,41 +35,56 @@ class Request(NamedTuple):
 
 def advised(found: Assessment, model: Model, request: Request, *, is_fitted: bool = False) -> Assessment:
     """With `is_fitted`, the model is already the best that `fit` can do."""
-    advice = list(_on_obstacles(found, model))
-    repair = "`fit` replaces the stale plan." if model.source and model.source.has_stale_plan else None
+    toolchain = toolchain_for(request.resolve())
+    refused = [model.graphs[at.subgraph].nodes[at.index] for obstacle in found.obstacles for at in obstacle.operators]
+    beyond_repair = [node for node in refused if is_fitted or not search.is_repairable(node)]
+    advice, promise = list(_on_refusals(beyond_repair)), None
     if not found.fits_flash:
         advice.append(_on_flash(model))
-    if not found.fits_ram and not any(obstacle.operators for obstacle in found.obstacles):
-        promise = None if is_fitted else _on_planning(found, model, request.resolve())
-        repair = promise or repair
-        advice += [] if promise else [_on_ram(found, model)]
-    if repair is None or is_fitted:
-        return replace(found, advice=tuple(advice))
-    return replace(found, advice=(*advice, repair), next_command=_fit_command(model, request))
+    if found.obstacles and not beyond_repair:
+        promise = "`fit` repairs the file, and measures what that changes." if refused else "`fit` replaces the plan."
+    elif not (found.fits_ram or found.obstacles):
+        promise = None if is_fitted else _on_fitting(found, model)
+        advice += [] if promise else _on_ram(found, model, is_fitted=is_fitted)
+    elif found.fits and not is_fitted and _is_slowed_by_its_arena(found):
+        promise = "`fit` may make the arena small enough for SRAM, which is faster and needs fewer parts."
+    if promise and not is_fitted:
+        return replace(found, advice=(*advice, promise), next_command=_fit_command(model, request))
+    if found.fits and (command := _compile_command(found, model, toolchain)):
+        return replace(found, advice=(_THRESHOLD_ADVICE,), next_command=command)
+    return replace(found, advice=tuple(advice))
 
 
-def _floor(found: Assessment) -> int:
-    """The arena without gaps; but loading may need more than running."""
-    return found.arena_bytes if found.arena.loading else found.arena_bytes - found.arena.gaps
+def _is_slowed_by_its_arena(found: Assessment) -> bool:
+    return found.ram_bytes < found.arena_bytes
 
 
-def _on_planning(found: Assessment, model: Model, target: Target) -> str | None:
-    if found.ram_limit is None or _floor(found) > found.ram_limit:
+def _room(found: Assessment) -> int:
+    """What the limit leaves for activations."""
+    fixed = found.footprint.code + found.footprint.graph if found.footprint else 0
+    return (found.ram_limit or 0) - fixed - found.arena.persistent
+
+
+def _interface_bytes(model: Model) -> int:
+    """The caller fills all inputs at once, and reads all outputs at once, so no rewrite needs less."""
+    return max(sum(value.type.nbytes for value in set(side)) for side in (model.graph.inputs, model.graph.outputs))
+
+
+def _on_fitting(found: Assessment, model: Model) -> str | None:
+    if _interface_bytes(model) > _room(found):
         return None
-    # The quick rules of thumb only; `fit` searches on from them.
-    if (planned := search.plan_arena(model, target, effort=0).arena_bytes) <= found.ram_limit:
-        return f"A stored memory plan brings the arena down to {planned:,} B, with identical outputs."
-    return f"A stored memory plan may close the gaps, which would bring the arena down to {_floor(found):,} B."
+    if found.peak.bytes <= _room(found) and not (found.arena.loading or found.footprint):
+        closed = found.arena_bytes - found.arena.gaps
+        return f"A stored memory plan should close the gaps, leaving {closed:,} B or less, with identical outputs."
+    return "`fit` lowers the peak by overlaps, order and strips, with identical outputs, and says if that is enough."
 
 
-def _on_obstacles(found: Assessment, model: Model) -> Iterator[str]:
-    refused = [model.graphs[at.subgraph].nodes[at.index] for obstacle in found.obstacles for at in obstacle.operators]
+def _on_refusals(refused: list[Node]) -> Iterator[str]:
     devices = {device for node in refused for mark, device in _COMPILED_FOR.items() if node.kind.startswith(mark)}
-    dtypes = {value.dtype for node in refused for value in node.operands[:2]}
     if devices:
         yield f"This file is already compiled for {min(devices)}; check the file that it was compiled from."
-    elif dtypes & {DType.UINT8, DType.FLOAT16} or any(isinstance(node.op, ops.Linear) for node in refused):
-        yield "Export it in full int8 or plain float32; uint8, float16 and weight-only quantisation do not run here."
+    elif any(isinstance(node.op, ops.Linear) for node in refused):
+        yield "Export it in full int8 or plain float32."
     elif refused:
         yield "Export it without these operators, or register your own kernels for them."
 
@@ -80,15 +100,27 @@ def _on_flash(model: Model) -> str:
     return "It needs fewer parameters, or external flash (--flash sets the size)."
 
 
-def _on_ram(found: Assessment, model: Model) -> str:
-    if found.ram_limit and found.arena.persistent + found.arena.loading > found.ram_limit:
-        remedy = "The runtime's own structures are too many, so it needs fewer layers or channels"
-    elif _is_float(model):
-        remedy = f"In int8 the peak would be about {found.peak.bytes // 4:,} B; a smaller input also lowers it"
+def _on_ram(found: Assessment, model: Model, *, is_fitted: bool) -> Iterator[str]:
+    room, interface = _room(found), _interface_bytes(model)
+    needed = found.arena_bytes - found.arena.persistent if is_fitted else interface
+    if room <= 0 or found.arena.loading:
+        kept = (found.ram_limit or 0) - room + found.arena.loading
+        yield f"The runtime itself takes {kept:,} B for this model, so it needs fewer layers or channels."
     else:
-        remedy = "It needs a smaller input, fewer channels at the peak, or external RAM"
-    is_hopeless = found.ram_limit is not None and _floor(found) > found.ram_limit
-    return f"No memory plan gets the arena under {_floor(found):,} B. " * is_hopeless + f"{remedy}."
+        if interface > room:
+            yield f"The model's inputs or outputs alone take {interface:,} B, where the runtime leaves {room:,} B."
+        if any(value.rank == 4 for value in model.graph.inputs) and needed > room:
+            yield f"An input with at most {math.floor(100 * math.sqrt(room / needed))}% of the height and width may fit."
+    if _is_float(model):
+        yield f"In int8 the peak would be about {found.peak.bytes // 4:,} B."
+    yield "Otherwise split it over several devices, or put the arena in external RAM (--ram sets the size)."
+
+
+def _compile_command(found: Assessment, model: Model, toolchain: Toolchain) -> str | None:
+    if model.path is None or (model.source and model.source.is_resized):  # the compiler would see another model
+        return None
+    words = toolchain.compile_command(found, _as_argument(model.path))
+    return shlex.join(words) if words else None
 
 
 def _fit_command(model: Model, request: Request) -> str | None:

@@ -1,10 +1,10 @@
 """Will it run, in what memory, and what is in the way?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgewise import devices
-from edgewise.devices import Assessment
+from edgewise.devices import Arrangement, Assessment
 from edgewise.errors import located
 from edgewise.formats.tflite.draft import draft
 from edgewise.graph import Model, Node, Source
@@ -43,6 +43,21 @@ class ModelSummary:
 
 
 @dataclass(frozen=True)
+class Together:
+    """Several models on one device."""
+
+    name: str
+    files: tuple[str, ...]
+    arrangements: tuple[Arrangement, ...]
+    obstacle: str | None
+    """What stops them whatever the RAM."""
+
+    @property
+    def fits(self) -> bool:
+        return any(way.fits for way in self.arrangements)
+
+
+@dataclass(frozen=True)
 class CheckReport:
     model: ModelSummary
     targets: tuple[Assessment, ...]
@@ -50,11 +65,13 @@ class CheckReport:
     """No target was named, so all were tried."""
     is_as_converted: bool = False
     """The file is in another format than the targets take."""
+    together: tuple[Together, ...] = ()
+    """For each of the deciding targets, if there are other models beside this one."""
 
     @property
     def fits(self) -> bool:
         """On every target that was named; or, in a survey, on some device."""
-        return (any if self.is_survey else all)(target.fits for target in self.deciding)
+        return (any if self.is_survey else all)(target.fits for target in self.together or self.deciding)
 
     @property
     def deciding(self) -> tuple[Assessment, ...]:
@@ -63,9 +80,17 @@ class CheckReport:
 
 
 def check(
-    model: ModelLike, target: TargetLike | Sequence[TargetLike] = (), *, ram: Size = None, flash: Size = None
+    model: ModelLike,
+    target: TargetLike | Sequence[TargetLike] = (),
+    *,
+    ram: Size = None,
+    flash: Size = None,
+    beside: Sequence[ModelLike] = (),
 ) -> CheckReport:
-    """Hold a model against one target, several, or by default all. `ram` and `flash` replace the targets' own."""
+    """Hold a model against one target, several, or by default all. `ram` and `flash` replace the targets' own.
+
+    The models `beside` it must run on the same device.
+    """
     named = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
     requests = [Request(each, ram, flash) for each in named or devices.built_in_names()]
     targets = [request.resolve() for request in requests]
@@ -78,7 +103,23 @@ def check(
         found = [advised(each, judged, request) for each, request in assessed]
     if converted:
         found = [in_terms_of(model, source, each, converted) for each in found]
-    return CheckReport(summarise(model, source), tuple(found), is_survey=not named, is_as_converted=bool(converted))
+    report = CheckReport(summarise(model, source), tuple(found), is_survey=not named, is_as_converted=bool(converted))
+    if not beside:
+        return report
+    reports = [report, *(check(other, target, ram=ram, flash=flash) for other in beside)]
+    deciding = [(i, device) for i, device in enumerate(targets) if found[i] in report.deciding]
+    return replace(report, together=tuple(_together(reports, i, device) for i, device in deciding))
+
+
+def _together(reports: Sequence[CheckReport], position: int, target: devices.Target) -> Together:
+    found, files = [report.targets[position] for report in reports], tuple(report.model.file for report in reports)
+    causes = [
+        f"{file} cannot run, because {o.reason}" for file, f in zip(files, found, strict=True) for o in f.obstacles
+    ]
+    if target.flash_limit and (flash := sum(each.flash_bytes for each in found)) > target.flash_limit:
+        causes.append(f"they need {flash:,} B of flash, of which there is {target.flash_limit:,} B")
+    ways = () if causes else tuple(devices.toolchain_for(target).together(found))
+    return Together(target.name, files, ways, causes[0] if causes else None)
 
 
 def summarise(model: Model, source: Source) -> ModelSummary:

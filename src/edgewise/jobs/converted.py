@@ -18,14 +18,18 @@ def in_terms_of(model: Model, source: Source, found: Assessment, converted: Draf
         origin = converted.origins[at.subgraph][at.index]
         return OperatorRef(origin.index, origin.name, at.subgraph) if origin else at
 
-    obstacles: defaultdict[str, dict[OperatorRef, None]] = defaultdict(dict)
-    for obstacle in found.obstacles:
-        for at in obstacle.operators:
-            own = located(at)
-            reason = (
-                f"{own.name} has no TFLite form that edgewise can write" if at.name == STAND_IN else obstacle.reason
-            )
-            obstacles[reason][own] = None
+    def regrouped(obstacles: tuple[Obstacle, ...]) -> tuple[Obstacle, ...]:
+        groups: defaultdict[str, dict[OperatorRef, None]] = defaultdict(dict)
+        for obstacle in obstacles:
+            for at in obstacle.operators:
+                unwritable = f"{located(at).name} has no TFLite form that edgewise can write"
+                groups[unwritable if at.name == STAND_IN else obstacle.reason][located(at)] = None
+        return tuple(Obstacle(reason, tuple(operators)) for reason, operators in groups.items())
+
+    times = [0.0] * len(model.graph.nodes) if found.operator_ms else []
+    for origin, time in zip(converted.origins[0], found.operator_ms, strict=False):
+        if origin:
+            times[origin.index] += time
     live = [0] * len(model.graph.nodes)
     for origin, size in zip(converted.origins[0], found.live_bytes, strict=True):
         if origin:
@@ -34,7 +38,10 @@ def in_terms_of(model: Model, source: Source, found: Assessment, converted: Draf
         found,
         arena=replace(found.arena, basis="estimated"),
         peak=replace(found.peak, operator=found.peak.operator and located(found.peak.operator)),
-        obstacles=tuple(Obstacle(reason, tuple(operators)) for reason, operators in obstacles.items()),
+        obstacles=regrouped(found.obstacles),
+        misses=regrouped(found.misses),
+        operator_ms=tuple(times),
+        bandwidth_bound=tuple(map(located, found.bandwidth_bound)),
         warnings=(*_warnings(model, source, converted), *found.warnings),
         live_bytes=tuple(live),
         next_command=None,

@@ -6,7 +6,9 @@ from edgewise.graph import Graph, Node, Value
 from edgewise.memory.sharing import Overlaps
 
 
-def plan_fault(graph: Graph, plan: Mapping[Value, int], alignment: int, overlaps: Overlaps = lambda _: ()) -> str | None:
+def plan_fault(
+    graph: Graph, plan: Mapping[Value, int], alignment: int, overlaps: Overlaps = lambda _: ()
+) -> str | None:
     """What is wrong with the offsets, or None. A value is intact until a write changes any of its bytes."""
     for value, offset in plan.items():
         if offset < 0 or offset % alignment:

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     stop: int
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def height(self) -> int:
         return self.stop - self.start
 
 
@@ -42,7 +42,7 @@ def works_by_rows(node: Node) -> bool:
         return False
     if isinstance(node.op, ops.Convolution | ops.Pool | ops.Pad | ops.Transpose):
         return not node.operands[0].is_constant and all(value.is_constant for value in node.operands[1:])
-    return isinstance(node.op, ops.Pointwise | ops.Arithmetic | ops.Concat)
+    return isinstance(node.op, ops.Pointwise | ops.Arithmetic | ops.Binary | ops.Concat)
 
 
 def recipe(node: Node, wanted: Rows) -> Recipe:
@@ -72,18 +72,18 @@ def _windowed(node: Node, op: ops.Convolution | ops.Pool, wanted: Rows) -> Recip
     x = node.operands[0]
     window = op.window(x, node.operands[1]) if isinstance(op, ops.Convolution) else op.window(x)
     rows, stride = window.rows, op.stride[0]
-    if wanted.count == rows.outputs:
+    if wanted.height == rows.outputs:
         return Recipe(op, {0: Rows(1, 0, rows.inputs)}, wanted)
     start = wanted.start * stride - rows.before
-    stop = start + rows.span(wanted.count)
+    stop = start + rows.span(wanted.height)
     inside = _clipped(Rows(1, start, stop), rows.inputs)
     padding = (inside.start - start, stop - inside.stop), window.padding[1]
     if padding == ((0, 0), (0, 0)):
         return Recipe(op if window.taps == 1 == stride else replace(op, padding="valid"), {0: inside}, wanted)
     if op.padding == "same":
         taps, dilation = (rows.taps, window.columns.taps), (rows.dilation, window.columns.dilation)
-        own = ops.Window.over((inside.count, x.shape[2]), taps, op.stride, dilation, "same")
-        if own.padding == padding and own.rows.outputs == wanted.count:
+        own = ops.Window.over((inside.height, x.shape[2]), taps, op.stride, dilation, "same")
+        if own.padding == padding and own.rows.outputs == wanted.height:
             return Recipe(op, {0: inside}, wanted)
     if isinstance(op, ops.Convolution):
         return Recipe(replace(op, padding="valid"), {0: inside}, wanted, ((0, 0), *padding, (0, 0)))
@@ -106,7 +106,7 @@ def _padded(node: Node, op: ops.Pad, wanted: Rows) -> Recipe:
 
 def _clipped(rows: Rows, height: int) -> Rows:
     inside = Rows(rows.axis, max(rows.start, 0), min(rows.stop, height))
-    if inside.count <= 0:
+    if inside.height <= 0:
         raise UnsupportedError("a strip would hold only padding")
     return inside
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from edgewise.devices import Assessment, Obstacle
-from edgewise.jobs.check import CheckReport, ModelSummary
-from edgewise.report.terminal import INDENT, Cell, Page, dim, plain, shorten, size, yes_or_no
+from edgewise.devices import Arrangement, Assessment, Obstacle
+from edgewise.jobs.check import CheckReport, ModelSummary, Together
+from edgewise.report.terminal import INDENT, Cell, Page, dim, duration, plain, shorten, size, yes_or_no
 from edgewise.units import plural
 
 MAX_LISTED = 4
@@ -19,7 +19,9 @@ def show_all(page: Page, reports: Sequence[CheckReport], operators: bool) -> Non
 
 
 def show(page: Page, report: CheckReport, operators: bool = False) -> None:
-    if len(report.targets) == 1:
+    if report.together:
+        _show_together(page, report)
+    elif len(report.targets) == 1:
         _show_one(page, report.model, report.targets[0])
     else:
         _show_many(page, report)
@@ -32,31 +34,41 @@ def verdict(file: str, found: Assessment) -> str:
     if found.obstacles:
         return f"{file} cannot run on {found.name}, because {found.obstacles[0].reason}."
     if found.fits:
-        spare = f", with {size(found.ram_limit - found.arena_bytes)} to spare" if found.ram_limit else ""
-        return f"{file} fits {found.name} in {about}{size(found.arena_bytes)} of RAM{spare}."
+        spare = f", with {size(found.ram_limit - found.ram_bytes)} to spare" if found.ram_limit else ""
+        way = next((f", {way.name}," for way in found.arrangements if way.fits), "")
+        return f"{file} fits {found.name}{way} in {about}{size(found.ram_bytes)} of RAM{spare}."
     shortfalls = [
         f"{words} ({size(needed - limit)} too much)"
         for words, needed, limit in (
-            (f"{about}{size(found.arena_bytes)} of RAM", found.arena_bytes, found.ram_limit),
+            (f"{about}{size(found.ram_bytes)} of RAM", found.ram_bytes, found.ram_limit),
             (f"{size(found.flash_bytes)} of flash", found.flash_bytes, found.flash_limit),
         )
         if limit is not None and needed > limit
     ]
-    return f"{file} needs {' and '.join(shortfalls)} on {found.name}."
+    return f"{file} needs {' and '.join(shortfalls) or 'more external memory than there is'} on {found.name}."
+
+
+def time_basis(found: Assessment) -> str:
+    error = found.latency_error
+    return "estimated, uncalibrated" if error is None else f"estimated, with a median error of {error:.0%}"
 
 
 def show_obstacles(page: Page, found: Assessment) -> None:
     if found.obstacles:
         page.heading("In the way")
-        for obstacle in found.obstacles[:MAX_LISTED]:
-            page.line(INDENT, obstacle.reason, dim(_where(obstacle)))
-        if (more := len(found.obstacles) - MAX_LISTED) > 0:
-            page.line(INDENT, dim(f"and {more} more, which --json lists"))
+        _list(page, found.obstacles)
 
 
-def show_peak(page: Page, found: Assessment) -> None:
+def _list(page: Page, obstacles: Sequence[Obstacle]) -> None:
+    for obstacle in obstacles[:MAX_LISTED]:
+        page.line(INDENT, obstacle.reason, dim(_where(obstacle)))
+    if (more := len(obstacles) - MAX_LISTED) > 0:
+        page.line(INDENT, dim(f"and {more} more, which --json lists"))
+
+
+def show_peak(page: Page, found: Assessment, title: str = "Peak") -> None:
     peak = found.peak
-    page.heading("Peak", f": {size(peak.bytes)} live {f'at {peak.operator}' if peak.operator else 'at the start'}")
+    page.heading(title, f": {size(peak.bytes)} live {f'at {peak.operator}' if peak.operator else 'at the start'}")
     rows: list[Sequence[Cell]] = [(size(t.bytes), t.type, dim(shorten(t.name))) for t in peak.tensors[:MAX_LISTED]]
     if rest := peak.tensors[MAX_LISTED:]:
         rows.append((size(sum(tensor.bytes for tensor in rest)), f"{len(rest)} more", ""))
@@ -79,10 +91,69 @@ def _show_one(page: Page, model: ModelSummary, found: Assessment) -> None:
     page.verdict(found.fits, verdict(model.file, found))
     show_obstacles(page, found)
     page.line()
-    page.table("<><", [*_ram_rows(found), *_flash_rows(model, found), ("Work", f"{model.macs:,}  ", _work(model))])
+    rows = [*_tile_rows(found)] if found.footprint else [*_ram_rows(found), *_flash_rows(model, found)]
+    rows.append(("Work", f"{model.macs:,}  ", _work(model)))
+    if found.latency_ms is not None:
+        rows.append(("Time", duration(found.latency_ms), dim(time_basis(found))))
+    page.table("<><", rows)
     if not found.obstacles:
-        show_peak(page, found)
+        _show_arrangements(page, found.arrangements)
+        _show_units(page, found)
+        if not (found.fits and found.arrangements):
+            show_peak(page, found)
     show_advice(page, found)
+
+
+def _show_arrangements(page: Page, ways: Sequence[Arrangement]) -> None:
+    chosen = next((way for way in ways if way.fits), None)
+    rows = [
+        (
+            way.name,
+            yes_or_no(way.fits, "yes" if way.fits else "no"),
+            size(way.ram_bytes),
+            duration(way.latency_ms) if way.latency_ms and way.fits else "",
+            dim(", ".join(way.parts)),
+            plain("recommended" * (way is chosen), "bold"),
+        )
+        for way in ways
+    ]
+    if rows:
+        page.line()
+        page.table("<<>><<", rows, ("arrangement", "fits", "RAM", "time", "", ""))
+
+
+def _show_units(page: Page, found: Assessment) -> None:
+    if found.accelerator is None:
+        return
+    missed = len(found.fallback)
+    left = f"all but {plural(missed, 'operator')}; reference kernels run those" if missed else "every operator"
+    page.heading("Placement", f": {found.accelerator} takes {left}.")
+    _list(page, found.misses)
+    if found.bandwidth_bound:
+        starved = Obstacle("dense layers run at the speed of their weights' store", found.bandwidth_bound)
+        _list(page, [starved])
+
+
+def _show_together(page: Page, report: CheckReport) -> None:
+    files, failing = " and ".join(report.together[0].files), [each.name for each in report.together if not each.fits]
+    where = "some device" if report.is_survey else ", ".join(failing or (each.name for each in report.together))
+    page.verdict(report.fits, f"{files} {'fit' if report.fits else 'do not fit'} together on {where}.")
+    for each in report.together:
+        _show_sharing(page, each)
+
+
+def _show_sharing(page: Page, together: Together) -> None:
+    page.heading(together.name, f": {together.obstacle}." if together.obstacle else "")
+    if not together.obstacle:
+        _show_arrangements(page, together.arrangements)
+
+
+def _tile_rows(found: Assessment) -> Iterator[Sequence[Cell]]:
+    assert found.footprint is not None
+    yield "Arena", size(found.arena_bytes), dim(f"estimated for {found.runtime}")
+    yield "Code", size(found.footprint.code), dim("assumed; it depends on the operators")
+    yield "Graph", size(found.footprint.graph), dim("estimated")
+    yield "Parameters", size(found.footprint.parameters), ""
 
 
 def _ram_rows(found: Assessment) -> Iterator[Sequence[Cell]]:
@@ -120,7 +191,7 @@ def _work(model: ModelSummary) -> Cell:
 
 def _where(obstacle: Obstacle) -> str:
     if not obstacle.operators:
-        return ""
+        return f": {obstacle.detail}" if obstacle.detail else ""
     first, count = obstacle.operators[0], len(obstacle.operators)
     subgraph = f" of subgraph {first.subgraph}" if first.subgraph else ""
     return f" (operator {first.index}{subgraph}{f' and {count - 1} more' if count > 1 else ''})"
@@ -132,9 +203,13 @@ def _show_many(page: Page, report: CheckReport) -> None:
     page.verdict(report.fits, f"{model.file} fits {fitting or 'none'} of the {len(counted)} {noun}.")
     page.line(dim(f"{size(model.parameter_bytes)} of parameters; {model.macs:,} "), _work(model))
     page.line()
-    page.table("<<>>><", map(_survey_row, report.targets), ("target", "fits", "arena", "of RAM", "of flash", ""))
+    page.table(
+        "<<>>>><", map(_survey_row, report.targets), ("target", "fits", "arena", "of RAM", "of flash", "time", "")
+    )
     page.line()
-    page.line(dim("~ marks an estimate. Name one target with -t for its peak and what to do next."))
+    page.line(
+        dim("~ marks an estimate, and ? an uncalibrated one. Name one target with -t for its peak and what to do next.")
+    )
     for warning in dict.fromkeys(warning for found in report.targets for warning in found.warnings):
         page.line(plain("Warning", "bold yellow"), f": {warning}.")
 
@@ -142,13 +217,15 @@ def _show_many(page: Page, report: CheckReport) -> None:
 def _survey_row(found: Assessment) -> Sequence[Cell]:
     lacking = " and ".join(name for name, fits in (("RAM", found.fits_ram), ("flash", found.fits_flash)) if not fits)
     cause = found.obstacles[0].reason if found.obstacles else lacking and f"too little {lacking}"
+    way = next((way.name for way in found.arrangements if way.fits), "") if found.fits else ""
     return (
         found.name,
         yes_or_no(found.fits, "yes" if found.fits else "no"),
         ("" if found.arena.basis == "exact" else "~") + size(found.arena_bytes),
-        f"{found.arena_bytes / found.ram_limit:.0%}" if found.ram_limit else "",
+        f"{found.ram_bytes / found.ram_limit:.0%}" if found.ram_limit else "",
         f"{found.flash_bytes / found.flash_limit:.0%}" if found.flash_limit else "",
-        dim(cause + ("; try `fit`" if found.next_command and found.fits_flash else "")),
+        "" if found.latency_ms is None else ("?" if found.latency_error is None else "~") + duration(found.latency_ms),
+        dim(way or cause + ("; try `fit`" if cause and found.next_command and found.fits_flash else "")),
     )
 
 
@@ -156,6 +233,8 @@ def _show_operators(page: Page, report: CheckReport) -> None:
     found = report.targets[0]
     refused = {at.index for obstacle in found.obstacles for at in obstacle.operators if at.subgraph == 0}
     page.heading("Operators", f" on {found.name}")
+    notes = dict.fromkeys(found.fallback, plain("reference kernel", "yellow"))
+    notes |= dict.fromkeys(refused, plain("cannot run", "red"))
     rows = [
         (
             str(layer.index),
@@ -164,8 +243,9 @@ def _show_operators(page: Page, report: CheckReport) -> None:
             "unknown" if layer.macs is None else f"{layer.macs:,}",
             size(layer.parameter_bytes),
             size(live),
-            plain("cannot run", "red") if layer.index in refused else "peak" if live == found.peak.bytes else "",
+            duration(found.operator_ms[layer.index]) if found.operator_ms else "",
+            notes.get(layer.index) or ("peak" if live == found.peak.bytes else ""),
         )
         for layer, live in zip(report.model.layers, found.live_bytes, strict=True)
     ]
-    page.table("><<>>><", rows, ("#", "operator", "output", "MACs", "parameters", "live", ""))
+    page.table("><<>>>><", rows, ("#", "operator", "output", "MACs", "parameters", "live", "time", ""))

@@ -11,7 +11,7 @@ import msgspec
 from edgewise.devices.target import Memory
 
 VERSION = 1
-_DERIVED = ("fits", "arena_bytes")
+_DERIVED = ("fits", "arena_bytes", "fallback", "fidelity")
 """Properties that a document holds as if they were fields."""
 
 
@@ -21,9 +21,10 @@ def to_json(result: object) -> str:
 
 def _plain(item: Any) -> Any:
     if isinstance(item, Memory):
-        return {"bytes": item.bytes, "basis": item.basis, "source": item.source}
+        return {"bytes": item.bytes, "bandwidth": item.bandwidth, "basis": item.basis, "source": item.source}
     if isinstance(item, msgspec.Struct):
-        return _plain(msgspec.structs.asdict(item))
+        config = item.__struct_config__
+        return _plain(({config.tag_field: config.tag} if config.tag else {}) | msgspec.structs.asdict(item))
     if dataclasses.is_dataclass(item):
         names = [*(name for name in _DERIVED if hasattr(item, name)), *(f.name for f in dataclasses.fields(item))]
         return {name: _plain(getattr(item, name)) for name in names}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from edgewise.devices import Target
-from edgewise.devices.target import Memory
+from edgewise.devices.target import Fact, Memory
 from edgewise.report.terminal import Page, dim, plain, size
 
 
@@ -17,13 +17,24 @@ def show(page: Page, targets: Sequence[Target], sources: bool) -> None:
     for target in targets:
         page.line(plain(target.name, "bold"), f": {target.summary}" if target.summary else "")
         facts = [("RAM", _capacity(target.ram), target.ram), ("flash", _capacity(target.flash), target.flash)]
+        if external := target.external_ram:
+            facts.append(("external RAM", _capacity(external), external))
         page.table(
             "<<<",
             [
                 (name, figure, dim(f"{fact.basis}: {fact.source or 'no source given'}" if fact else ""))
-                for name, figure, fact in [*facts, ("runtime", str(target.runtime), target.runtime)]
+                for name, figure, fact in [
+                    *facts,
+                    *_processor(target),
+                    ("runtime", str(target.runtime), target.runtime),
+                ]
             ],
         )
+
+
+def _processor(target: Target) -> list[tuple[str, str, Fact | None]]:
+    found = target.processor
+    return [("processor", f"{found.family} family, {found.clock_mhz:g} MHz", found)] if found else []
 
 
 def _capacity(memory: Memory | None) -> str:

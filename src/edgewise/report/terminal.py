@@ -1,6 +1,8 @@
 """Writing to the terminal. Whatever comes from a file stays text: no markup, and no control characters."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -20,6 +22,12 @@ def dim(text: str) -> Text:
 
 def size(count: int) -> str:
     return f"{count:,} B"
+
+
+def duration(ms: float) -> str:
+    """To three digits, which is more than an estimate deserves."""
+    rounded = float(f"{ms:.3g}")
+    return f"{rounded:,.0f} ms" if rounded >= 100 else f"{rounded:g} ms" if rounded >= 0.001 else "0 ms"
 
 
 def yes_or_no(is_yes: bool, text: str = "") -> Text:
@@ -42,6 +50,10 @@ class Page:
         self.line()
         self.line(plain(title, "bold"), rest)
 
+    def paragraphs(self, labelled: Iterable[tuple[str, str]]) -> None:
+        for label, text in labelled:
+            self.line(plain(f"{label}:".ljust(8), "bold"), text)
+
     def command(self, command: str) -> None:
         self.line(INDENT, plain(command, "cyan"))
 
@@ -56,6 +68,20 @@ class Page:
             lines.append(Text(INDENT) + Text(GAP).join(row))
             lines[-1].rstrip()
         self._console.print(Text("\n").join(lines))
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """On standard error, if that is a terminal. It takes a title and the share done, and is gone at the end."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description:30}"), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda title, done: bar.update(task, description=title, completed=min(done, 0.99))
 
 
 def shorten(name: str, width: int = 48) -> str:

@@ -1,5 +1,17 @@
 """Choosing among rewrites by a target's costs. It knows nothing of files."""
 
-from edgewise.search.planning import Planned, plan_arena
+from edgewise.search.regions import Region
+from edgewise.search.repairs import Repair, is_repairable, repair, without_free_axes
+from edgewise.search.shrinking import Candidate, Progress, Shrunk, shrink
 
-__all__ = ["Planned", "plan_arena"]
+__all__ = [
+    "Candidate",
+    "Progress",
+    "Region",
+    "Repair",
+    "Shrunk",
+    "is_repairable",
+    "repair",
+    "shrink",
+    "without_free_axes",
+]

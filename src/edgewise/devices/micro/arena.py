@@ -76,7 +76,7 @@ class _Loader:
         self.tail = align(self.tail + size, alignment)
 
     def implementation(self, node: Node) -> Implementation:
-        return self.build.operators.get(node.kind) or Implementation()
+        return self.build.operators.get(support.kind(node)) or Implementation()
 
     def keep_structures(self) -> None:
         sizes, word = self.sizes, self.build.word

@@ -50,6 +50,8 @@ class Implementation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The inputs that Prepare expands to full tensors, with repeats; -1 is the output. By default, each once."""
     rule: str | None = None
     """The function that gives the bytes which depend on shapes."""
+    overlap: str = ""
+    """The rule for where its output may lie on an input."""
 
 
 class Catalogue(msgspec.Struct, frozen=True):

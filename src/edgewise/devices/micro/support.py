@@ -2,6 +2,7 @@
 
 import re
 
+from edgewise import ops
 from edgewise.devices.micro import cmsis_nn, esp_nn, reference
 from edgewise.devices.micro.catalogue import Catalogue, Implementation
 from edgewise.devices.micro.reference import Needs, operand
@@ -10,11 +11,22 @@ from edgewise.graph import Node
 _LIBRARIES = {"": reference, "cmsis_nn": cmsis_nn, "esp_nn": esp_nn}
 # An operator that edgewise does not define has unchecked operands, on which a rule may trip in any of these ways.
 _MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError)
+_ADDED: dict[type, str] = {
+    ops.Concat: "CONCATENATION",
+    ops.Pad: "PAD",
+    ops.Quantize: "QUANTIZE",
+    ops.Slice: "SLICE",
+}
+"""The operators that rewrites add, which come from no file."""
+
+
+def kind(node: Node) -> str:
+    return node.origin.name if node.origin else _ADDED.get(type(node.op), node.op.name)
 
 
 def refusal(node: Node, build: Catalogue) -> str | None:
     """Why the runtime cannot run the node, as words to follow the operator's name; or None."""
-    if (implementation := build.operators.get(node.kind)) is None:
+    if (implementation := build.operators.get(kind(node))) is None:
         return "is not in TFLite Micro"
     try:
         _needs(node, implementation, build)
@@ -26,7 +38,7 @@ def refusal(node: Node, build: Catalogue) -> str | None:
 def needs(node: Node, build: Catalogue) -> Needs:
     """Nothing, for a node that the runtime does not have or would not accept."""
     try:
-        return _needs(node, build.operators[node.kind], build)
+        return _needs(node, build.operators[kind(node)], build)
     except _MALFORMED:
         return Needs()
 

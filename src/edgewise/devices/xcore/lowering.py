@@ -1,0 +1,182 @@
+"""The operators that xcore-opt makes of a graph, as far as they matter for memory and time.
+
+It spells padding out, pads channels to whole words, cuts large filters by output channel, spreads a broadcast input
+out, and gives some fused activations a look-up table of their own (TFLPatterns.td and OptimizeConv2D.cpp, and its
+output for version 1.4.2).
+
+Work is `vector` instructions, which threads share; `operator`, for starting one; and the kinds of `scalar_work`.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from edgewise import ops
+from edgewise.devices import latency, micro
+from edgewise.devices.xcore import rules
+from edgewise.graph import DType, Graph, Node, Value
+from edgewise.units import align, ceil_div
+
+VECTOR_BYTES = 32
+ACCUMULATORS = 16
+MAX_FILTER = 100_000
+BINARY_SPEED_UP = 5
+"""Of 1-bit over int8 products, from the two documented peaks: 256 and 51.2 GMAC/s."""
+_RESIDENT_CONSTANT = 96
+"""Constants up to this size stay in SRAM when the others are streamed."""
+
+
+@dataclass(slots=True)
+class Step:
+    node: Node
+    inputs: list[Value]
+    outputs: tuple[Value, ...]
+    work: latency.Work
+    overlap: Literal["view", "overwrite"] | None = None
+    scratch: int = 0
+    parameters: dict[object, int] = field(default_factory=dict)
+    """Bytes, under a key that is equal wherever the same constant is meant."""
+    is_threaded: bool = False
+    kept: int = 0
+    """What a reference kernel keeps in the arena."""
+
+    @property
+    def streamed(self) -> int:
+        return sum(size for size in self.parameters.values() if size > _RESIDENT_CONSTANT)
+
+    def timed(self, threads: int) -> latency.Work:
+        """The work that one thread sees."""
+        shared = {"vector": self.work["vector"] / threads} if "vector" in self.work else {}
+        return {"operator": self.overlap != "view", **self.work, **shared}
+
+
+def lower(graph: Graph, threads: int) -> list[Step]:
+    lowering = _Lowering(threads)
+    for node in graph.nodes:
+        lowering.add(node)
+    return lowering.steps
+
+
+def reference_work(node: Node) -> latency.Work:
+    """Weights are left out, since their time depends on the arrangement."""
+    return {kind: amount for kind, amount in latency.scalar_work(node, is_optimised=False).items() if kind != "weight"}
+
+
+def _resized(value: Value, *shape: int) -> Value:
+    return Value(value.type.reshaped(shape), value.name)
+
+
+class _Lowering:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.steps: list[Step] = []
+        self.folded: set[Value] = set()
+
+    def add(self, node: Node) -> None:
+        op, inputs = node.op, [v for v in node.operands if not (v.is_constant or v in self.folded)]
+        if op.is_defined and not isinstance(op, ops.Procedure) and not (inputs and op.reads_data):
+            self.folded.update(node.outputs)
+        elif node.is_open or rules.refusal(node) or rules.miss(node):
+            self.reference(node, inputs)
+        elif isinstance(op, ops.Convolution | ops.Dense) and inputs == node.operands[:1]:
+            self.linear(node, op)
+        elif isinstance(op, ops.Arithmetic):
+            self.arithmetic(node, op)
+        elif isinstance(op, ops.Reshaping):
+            self.steps.append(Step(node, inputs[:1], node.outputs, {}, "view"))
+        elif isinstance(op, ops.Pad | ops.View | ops.Concat):
+            self.copy(node, inputs, node.output, overwrites=isinstance(op, ops.Pad))
+        else:
+            self.other(node, inputs)
+
+    def copy(self, node: Node, inputs: list[Value], out: Value, *, overwrites: bool = False) -> Value:
+        work = {"copy": out.type.nbytes}
+        self.steps.append(Step(node, inputs, (out,), work, "overwrite" if overwrites else None))
+        return out
+
+    def constants(self, node: Node) -> dict[object, int]:
+        return {value: value.type.nbytes for value in node.operands if value.is_constant}
+
+    def reference(self, node: Node, inputs: list[Value]) -> None:
+        if isinstance(node.op, ops.Convolution) and inputs and inputs[0].dtype is DType.INT8 and not node.is_open:
+            inputs = [self.bordered(node, inputs[0], node.op.window(*node.operands[:2])), *inputs[1:]]
+        kept, scratch = map(sum, micro.needs(node, rules.beneath()))
+        self.steps.append(
+            Step(node, inputs, node.outputs, reference_work(node), None, scratch, self.constants(node), kept=kept)
+        )
+
+    def other(self, node: Node, inputs: list[Value]) -> None:
+        """Tables, pools, reductions and the rarer layers."""
+        out = node.outputs[0]
+        elements = max(value.type.size for value in (*inputs, out))
+        vector = ops.macs(node) / VECTOR_BYTES + elements
+        if isinstance(node.op, ops.BinaryConv):
+            sums = math.prod(out.shape[:3]) * node.operands[1].shape[0]
+            vector = ops.macs(node) / (VECTOR_BYTES * BINARY_SPEED_UP) + sums
+        elif isinstance(node.op, ops.Pool):
+            vector = out.type.size * (1 + math.prod(node.op.size) / ACCUMULATORS)
+        elif isinstance(node.op, ops.PackSigns):
+            vector = elements / VECTOR_BYTES
+        self.steps.append(Step(node, inputs, node.outputs, {"vector": vector}, parameters=self.constants(node)))
+
+    def bordered(self, node: Node, x: Value, window: ops.Window) -> Value:
+        if not (window.rows.is_padded or window.columns.is_padded):
+            return x
+        height, width = (size + sum(pair) for size, pair in zip(x.shape[1:3], window.padding, strict=True))
+        return self.copy(node, [x], _resized(x, x.shape[0], height, width, x.shape[3]), overwrites=True)
+
+    def linear(self, node: Node, op: ops.Convolution | ops.Dense) -> None:
+        (x, weights), out = node.operands[:2], node.output
+        multiple, is_depthwise = 16 if x.dtype is DType.INT16 else 4, isinstance(op, ops.DepthwiseConv)
+        unpadded = weights.shape[-1]
+        depth, channels = align(unpadded, multiple), align(out.shape[-1], multiple)
+        if depth != unpadded:
+            leading = x.shape[:3] if isinstance(op, ops.Convolution) else [x.type.size // unpadded]
+            x = self.copy(node, [x], _resized(x, *leading, depth), overwrites=True)
+        taps = 1
+        if isinstance(op, ops.Convolution):
+            window = op.window(*node.operands[:2])
+            x, taps = self.bordered(node, x, window), window.taps
+        products = taps * (1 if is_depthwise else depth)
+        count = 1 if is_depthwise else min(max(products * channels // MAX_FILTER, 1), channels // 4)
+        sizes = [4 * (channels // 4 // count + (i < channels // 4 % count)) for i in range(count)]
+        whole = out if channels == out.shape[-1] else _resized(out, *out.shape[:-1], channels)
+        parts = [whole] if count == 1 else [_resized(out, *out.shape[:-1], size) for size in sizes]
+        has_table = op.activation.bounds(out.type) != out.dtype.limits
+        for number, part in enumerate(parts):
+            raw = _resized(part, *part.shape) if has_table else part
+            self.steps.append(self.kernel(node, x, raw, depth, products, (weights, number)))
+            if has_table:
+                self.table(node, raw, part)
+        if count > 1:
+            self.copy(node, parts, whole)
+        if whole is not out:
+            self.copy(node, [whole], out)
+
+    def kernel(self, node: Node, x: Value, out: Value, depth: int, products: int, key: object) -> Step:
+        """A vector instruction gives one accumulator 32 products, or in a depthwise layer each of 16 one."""
+        channels, pixels = out.shape[-1], out.type.size // out.shape[-1]
+        lanes, row = align(channels, ACCUMULATORS), products * x.dtype.bits // 8
+        if isinstance(node.op, ops.DepthwiseConv):
+            instructions, scratch, stored = lanes * products / ACCUMULATORS, 0, lanes * products
+        else:
+            is_direct = depth % VECTOR_BYTES == 0 and channels == lanes
+            scratch = 0 if is_direct else self.threads * (align(row, VECTOR_BYTES) + VECTOR_BYTES)
+            instructions, stored = lanes * ceil_div(row, VECTOR_BYTES), channels * products
+        work = {"vector": pixels * (instructions + lanes)}
+        return Step(node, [x], (out,), work, None, scratch, {key: stored + 4 * channels}, is_threaded=True)
+
+    def table(self, node: Node, x: Value, out: Value) -> None:
+        self.steps.append(Step(node, [x], (out,), {"vector": out.type.size}))
+
+    def arithmetic(self, node: Node, op: ops.Arithmetic) -> None:
+        out, inputs = node.output, []
+        for value in node.operands:
+            computed = [] if value.is_constant or value in self.folded else [value]
+            is_whole = value.type.size == out.type.size
+            inputs += computed if is_whole else [self.copy(node, computed, _resized(value, *out.shape))]
+        raw = out if op.activation is ops.Activation.NONE else _resized(out, *out.shape)
+        work = {"vector": out.type.size}
+        self.steps.append(Step(node, inputs, (raw,), work, "overwrite", parameters=self.constants(node)))
+        if raw is not out:
+            self.table(node, raw, out)

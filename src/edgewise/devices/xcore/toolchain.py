@@ -1,0 +1,161 @@
+"""xcore-opt as a toolchain: it compiles the file, and plans the arena itself."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
+
+from edgewise import memory, ops
+from edgewise.devices import latency
+from edgewise.devices.findings import ArenaUse, Arrangement, Assessment, Footprint, OperatorRef, grouped, references
+from edgewise.devices.occupancy import Occupancy
+from edgewise.devices.target import Target, XcoreRuntime
+from edgewise.devices.toolchain import Memo, Planned, Sketch, Toolchain
+from edgewise.devices.xcore import arrangements, planner, rules
+from edgewise.devices.xcore.arrangements import Demands, Option
+from edgewise.devices.xcore.lowering import Step, lower
+from edgewise.graph import Graph, Model, Node, Source, Value
+
+# An operator's options, node and tensors in the generated code: inferred from the sizes of xcore-opt's own tables.
+_DESCRIBES_LAYER, _DESCRIBES_OTHER = 480, 130
+
+
+class XcoreToolchain(Toolchain):
+    alignment = planner.ALIGNMENT
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        assert isinstance(target.runtime, XcoreRuntime)
+        self.runtime, self.costs = target.runtime, latency.costs("xcore")
+
+    def refusal(self, node: Node) -> str | None:
+        return rules.refusal(node)
+
+    def sketch(self, graph: Graph) -> Sketch:
+        steps = lower(graph, self.runtime.threads)
+        persistent = planner.persistent_bytes(steps, self.runtime.threads)
+        return Sketch(planner.plan(graph, steps).head, persistent, self._cycles(steps))
+
+    def plan(self, model: Model, effort: int) -> Planned:
+        """No plan is stored: the compiler would only replace it."""
+        steps = lower(model.graph, self.runtime.threads)
+        layout = planner.plan(model.graph, steps)
+        needs = self._demands(model.graph, steps, layout)
+        way = _recommended(arrangements.options(needs, self.target, self.runtime)).arrangement
+        cycles = (way.latency_ms or 0) / (self.milliseconds(1) or 1)
+        return Planned(
+            model.with_plan(None), needs.arena, layout.head - memory.lower_bound(layout.buffers), cycles, way.fits
+        )
+
+    def could_be_faster(self, planned: Planned) -> bool:
+        return planned.cycles > 1.5 * self._cycles(lower(planned.model.graph, self.runtime.threads))
+
+    def together(self, found: Sequence[Assessment]) -> list[Arrangement]:
+        return list(arrangements.together(found, self.target, self.runtime))
+
+    def compile_command(self, found: Assessment, file: str) -> list[str]:
+        stem = PurePath(file).stem
+        flags = next((way.flags for way in found.arrangements if way.fits), ())
+        threads = f"--xcore-thread-count={self.runtime.threads}"
+        return ["xcore-opt", file, threads, *(flag.format(stem=stem) for flag in flags), "-o", f"./{stem}.xcore.tflite"]
+
+    def assess(self, model: Model, source: Source, memo: Memo) -> Assessment:
+        graph, places, key = model.graph, references(model), ("xcore", self.runtime.threads)
+        if key not in memo:
+            steps = lower(graph, self.runtime.threads)
+            memo[key] = steps, planner.plan(graph, steps), planner.plan(graph, steps, is_streamed=True)
+        steps, layout, streaming = memo[key]
+        needs = self._demands(graph, steps, layout, streaming)
+        ways = list(arrangements.options(needs, self.target, self.runtime))
+        best, by_node = _recommended(ways), defaultdict(list)
+        for time, step in enumerate(steps):
+            by_node[step.node].append(time)
+        spans = {node: (times[0], times[-1]) for node, times in by_node.items()}
+        occupancy = Occupancy(layout.owners, layout.buffers, spans, None)
+        peak = occupancy.peak(places)
+        obstacles = grouped((rules.refusal(node), place) for node, place in places.items())
+        misses = grouped((None if rules.refusal(node) else rules.miss(node), places[node]) for node in spans)
+        computing = {node: self._ms([steps[time] for time in times]) for node, times in by_node.items()}
+        loading = {
+            node: 1000 * sum(steps[time].streamed for time in times) / best.bandwidth if best.bandwidth else 0
+            for node, times in by_node.items()
+        }
+        return Assessment(
+            name=self.target.name,
+            runtime=str(self.runtime),
+            arena=_use(layout, needs.arena, peak.bytes),
+            peak=peak,
+            ram_bytes=best.arrangement.ram_bytes,
+            ram_limit=self.target.ram_limit,
+            flash_bytes=needs.footprint.graph + needs.footprint.parameters,
+            flash_limit=self.target.flash_limit,
+            obstacles=obstacles,
+            warnings=tuple(_warnings(graph)),
+            live_bytes=occupancy.by_node(graph.nodes),
+            accelerator="the vector unit",
+            misses=misses,
+            latency_ms=None if obstacles else best.arrangement.latency_ms,
+            latency_error=self.costs.error,
+            operator_ms=() if obstacles else tuple(computing.get(n, 0) + loading.get(n, 0) for n in graph.nodes),
+            bandwidth_bound=tuple(_dense_and_starved(computing, loading, places)),
+            footprint=needs.footprint,
+            arrangements=tuple(way.arrangement for way in ways),
+        )
+
+    def _cycles(self, steps: Sequence[Step]) -> float:
+        return sum(self.costs.of(step.timed(self.runtime.threads)) for step in steps)
+
+    def _ms(self, steps: Sequence[Step]) -> float:
+        return self.milliseconds(self._cycles(steps)) or 0.0
+
+    def _demands(
+        self, graph: Graph, steps: Sequence[Step], layout: planner.Layout, streaming: planner.Layout | None = None
+    ) -> Demands:
+        persistent = planner.persistent_bytes(steps, self.runtime.threads)
+        parameters = {key: size for step in steps for key, size in step.parameters.items()}
+        description = sum(_DESCRIBES_LAYER if step.is_threaded else _DESCRIBES_OTHER for step in steps)
+        return Demands(
+            footprint=Footprint(self.runtime.code_bytes, description, sum(parameters.values())),
+            arena=layout.head + persistent,
+            streaming_arena=(streaming or planner.plan(graph, steps, is_streamed=True)).head + persistent,
+            streamed=sum(step.streamed for step in steps),
+            traffic=sum(
+                v.type.nbytes for step in steps if step.overlap != "view" for v in (*step.inputs, *step.outputs)
+            ),
+            compute_ms=self._ms(steps),
+        )
+
+
+def _recommended(options: Iterable[Option]) -> Option:
+    """The cheapest that works, or else the nearest to working."""
+    listed = list(options)
+    return next((way for way in listed if way.arrangement.fits), min(listed, key=lambda way: way.arrangement.ram_bytes))
+
+
+def _use(layout: planner.Layout, total: int, peak: int) -> ArenaUse:
+    placed, head = list(zip(layout.owners, layout.buffers, layout.offsets, strict=True)), layout.head
+    activations = max((at + buffer.size for owner, buffer, at in placed if isinstance(owner, Value)), default=0)
+    return ArenaUse(
+        activations=activations,
+        scratch=head - activations,
+        persistent=total - head,
+        loading=0,
+        largest_scratch=max((buffer.size for owner, buffer, _ in placed if isinstance(owner, Node)), default=0),
+        gaps=head - peak,
+        is_planned=False,
+        basis="estimated",
+    )
+
+
+def _dense_and_starved(
+    computing: dict[Node, float], loading: dict[Node, float], places: dict[Node, OperatorRef]
+) -> Iterator[OperatorRef]:
+    """Dense layers, and convolutions of one pixel, that wait longer for their weights than they compute."""
+    for node, time in computing.items():
+        if isinstance(node.op, ops.Linear) and loading[node] > time:
+            if isinstance(node.op, ops.Dense) or node.output.type.size == node.output.shape[-1]:
+                yield places[node]
+
+
+def _warnings(graph: Graph) -> Iterator[str]:
+    if any(node.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM" for node in graph.nodes):
+        yield "xcore-opt 1.4.2 crashed on both of the models with an LSTM that were tried"

@@ -1,0 +1,214 @@
+"""One search for the order, regions and offsets, by the whole arena that the target will ask for.
+
+All effort is counted in nodes and none by the clock, so the same model always gives the same result.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from edgewise import memory, ops
+from edgewise.devices import Planned, Toolchain
+from edgewise.graph import Graph, Model, Node
+from edgewise.search.regions import Design, Region, Stretches
+from edgewise.search.routing import Prices, Route, Router
+
+Progress = Callable[[str, float], None]
+"""Takes what is being done, and the share of it that is done."""
+
+ROUTING_EFFORT = 70_000
+POLISHING_EFFORT = 70_000
+_EFFORT_PER_NODE = 1_500
+"""A small graph has few choices, and gets no more than this."""
+_QUICK_PLAN, _FULL_PLAN = 150, 4_000
+"""The packer's effort for each node."""
+_MAX_PLAN_EFFORT = 2_500_000
+_COARSE_STEP = 0.8
+_FINE_STEPS = (0.9, 0.95, 0.975)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    design: Design
+    planned: Planned
+    extra_macs: float
+    """As a share of the model's own."""
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    chosen: Candidate
+    frontier: tuple[Candidate, ...]
+    """From the fastest to the smallest; none is both slower and larger than another."""
+    ordered: Graph
+    """The graph whose positions the designs refer to."""
+    is_order_optimal: bool
+
+
+def shrink(
+    model: Model,
+    toolchain: Toolchain,
+    max_extra_macs: float,
+    *,
+    smallest: bool,
+    may_tile: bool = True,
+    progress: Progress,
+) -> Shrunk:
+    """The fastest model that fits the target, or else, and with `smallest`, the one with the least arena."""
+    order = memory.best_order(model.graph, _has_effects)
+    graph = model.graph
+    if order.nodes != graph.nodes:
+        reordered = graph.with_nodes(order.nodes)
+        graph = min(graph, reordered, key=lambda each: _sketched_peaks(each, toolchain))
+    search = _Search(model if graph is model.graph else model.with_graph(graph), toolchain, max_extra_macs, progress)
+    chosen = search.run(smallest) if may_tile else search.plain()
+    return Shrunk(chosen, search.frontier(chosen), graph, order.is_optimal)
+
+
+def _has_effects(node: Node) -> bool:
+    return isinstance(node.op, ops.Procedure) or not node.op.is_defined or any(v.is_state for v in node.operands)
+
+
+def _sketched_peaks(graph: Graph, toolchain: Toolchain) -> list[int]:
+    """Highest first. The lower ones count too, since strips may take the highest away."""
+    stretches = Stretches(graph, toolchain)
+    return sorted((stretches.plain_peak(i, i + 1) for i in range(len(graph.nodes))), reverse=True)
+
+
+class _Search:
+    def __init__(self, model: Model, toolchain: Toolchain, max_extra_macs: float, progress: Progress) -> None:
+        self.model, self.toolchain, self.max_extra_macs, self.progress = model, toolchain, max_extra_macs, progress
+        self.stretches, self.macs = Stretches(model.graph, toolchain), sum(map(ops.macs, model.graph.nodes))
+        self.whole = toolchain.sketch(model.graph)
+        self.candidates: dict[Design, Candidate] = {}
+
+    def plain(self) -> Candidate:
+        self.progress("Planning", 0)
+        self.realise((), _FULL_PLAN)
+        return self.candidates[()]
+
+    def run(self, smallest: bool) -> Candidate:
+        plain = self.plain()
+        if not self.model.graph.nodes or (
+            plain.planned.fits and not smallest and not self.toolchain.could_be_faster(plain.planned)
+        ):
+            return plain
+        router = Router(self.stretches, self.max_extra_macs * self.macs)
+        if not smallest:
+            # Time comes first: one per cent of it is worth a fifth of the peak.
+            self.sweep(router, "Looking for the fastest fit", 20, self.by_time)
+            if not (best := self.best(self.by_time)).planned.fits:
+                self.sweep(router, "Looking for a smaller arena", 0.03, self.by_arena)
+                self.polish(self.by_time)
+            best = self.best(self.by_time)
+            if best.planned.fits:
+                return best
+        else:
+            self.sweep(router, "Looking for the smallest arena", 0.03, self.by_arena)
+            self.polish(self.by_arena)
+        self.progress("Packing", 0)
+        for candidate in sorted(self.candidates.values(), key=self.by_bound)[:2]:
+            self.realise(candidate.design, _FULL_PLAN)
+        return self.best(self.by_arena if smallest else self.by_time)
+
+    @staticmethod
+    def by_arena(candidate: Candidate) -> tuple[float, ...]:
+        return candidate.planned.arena_bytes, candidate.planned.cycles
+
+    @staticmethod
+    def by_bound(candidate: Candidate) -> float:
+        """More packing closes about half of the gaps."""
+        return candidate.planned.arena_bytes - candidate.planned.gaps / 2
+
+    @staticmethod
+    def by_time(candidate: Candidate) -> tuple[float, ...]:
+        planned = candidate.planned
+        return (0, planned.cycles, planned.arena_bytes) if planned.fits else (1, planned.arena_bytes, planned.cycles)
+
+    def best(self, key: Callable[[Candidate], tuple[float, ...]]) -> Candidate:
+        return min(self.candidates.values(), key=key)
+
+    def realise(self, design: Design, effort: int = _QUICK_PLAN) -> Candidate | None:
+        """Build and plan the whole model. None if that cannot be done within the limit on MACs."""
+        known = self.candidates.get(design)
+        if known and (effort == _QUICK_PLAN or not known.planned.gaps):
+            return known
+        if (graph := self.stretches.assemble(design)) is None:
+            return None
+        extra_macs = sum(map(ops.macs, graph.nodes)) / self.macs - 1 if self.macs else 0
+        if extra_macs > self.max_extra_macs:
+            return None
+        self.stretches.work += len(graph.nodes) * self.toolchain.plan_cost
+        planned = self.toolchain.plan(self.model.with_graph(graph), min(effort * len(graph.nodes), _MAX_PLAN_EFFORT))
+        if known is None or planned.arena_bytes < known.planned.arena_bytes:
+            self.candidates[design] = Candidate(design, planned, extra_macs)
+        return self.candidates[design]
+
+    def sweep(self, router: Router, title: str, haste: float, key: Callable[[Candidate], tuple[float, ...]]) -> None:
+        """Lower the ceiling in long steps until nothing is gained, and then try short ones around the best."""
+        budget = min(ROUTING_EFFORT, _EFFORT_PER_NODE * len(self.model.graph.nodes))
+        scores: dict[int, tuple[float, ...]] = {}
+        spent = 0
+
+        def attempt(ceiling: int) -> Route | None:
+            nonlocal spent
+            self.progress(title, spent / budget)
+            before, prices = self.stretches.work, Prices(haste * ceiling / max(self.whole.cycles, 1))
+            route = router.route(ceiling, prices, before + min(budget - spent, budget // 3))
+            spent += self.stretches.work - before
+            if route and (candidate := self.realise(route.design)):
+                scores[ceiling] = key(candidate)
+            return route
+
+        ceiling = max(router.peaks)
+        scores[ceiling], least = key(self.candidates[()]), float(ceiling)
+        while (ceiling := int(ceiling * _COARSE_STEP)) and (route := attempt(ceiling)):
+            if route.cost.peak + route.cost.persistent > 1.1 * least:
+                break
+            ceiling, least = min(ceiling, route.cost.peak), min(least, route.cost.peak + route.cost.persistent)
+        for step in _FINE_STEPS:
+            centre = min(scores, key=scores.__getitem__)
+            attempt(int(centre * step))
+            attempt(int(centre / step))
+
+    def polish(self, key: Callable[[Candidate], tuple[float, ...]]) -> None:
+        """A sketch cannot foresee the gaps of a real plan, so try small changes to the best design on the real one."""
+        start, rng = self.stretches.work, random.Random(0)
+        budget = min(POLISHING_EFFORT, _EFFORT_PER_NODE * len(self.model.graph.nodes))
+        current = self.best(key)
+        while current.design and (done := (self.stretches.work - start) / budget) < 1:
+            self.progress("Refining", done)
+            self.stretches.work += 10
+            design, at = list(current.design), rng.randrange(len(current.design))
+            design[at] = rng.choice(list(_variations(design[at], len(self.model.graph.nodes), rng)))
+            old, new = self.stretches.cost(current.design[at]), self.stretches.cost(design[at])
+            # Only what might help is worth a plan.
+            room = max(cost.peak for cost in map(self.stretches.cost, current.design) if cost) + current.planned.gaps
+            if old and new and new.peak + new.persistent - old.persistent <= room:
+                if (candidate := self.realise(tuple(design))) and key(candidate) <= key(current):
+                    current = candidate
+
+    def frontier(self, chosen: Candidate) -> tuple[Candidate, ...]:
+        kept: list[Candidate] = []
+        for candidate in sorted(self.candidates.values(), key=lambda each: self.by_arena(each)[::-1]):
+            if not kept or candidate is chosen or candidate.planned.arena_bytes < kept[-1].planned.arena_bytes:
+                kept.append(candidate)
+        return tuple(kept)
+
+
+def _variations(region: Region, count: int, rng: random.Random) -> Iterator[Region]:
+    change = rng.choice((-1, 1))
+    if region.groups > 1:
+        yield replace(region, groups=region.groups + change)
+    if region.strips + change > 1:
+        yield replace(region, strips=region.strips + change)
+        yield replace(region, strips=region.strips + change, upward=not region.upward)
+    yield replace(region, upward=not region.upward)
+    if region.strips > 1:
+        yield replace(region, growth=round(region.growth * rng.uniform(1.1, 1.6) ** change, 2))
+        yield replace(region, growth=round(region.growth * rng.uniform(1.1, 1.6) ** -change, 2))
+        yield replace(region, slices_first=not region.slices_first)
+        if 0 <= region.start + change < region.stop:
+            yield replace(region, start=region.start + change)
+        if region.start < region.stop + change <= count:
+            yield replace(region, stop=region.stop + change)
