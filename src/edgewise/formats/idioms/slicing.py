@@ -49,12 +49,12 @@ def split(net: Builder, x: Value, sizes: Sequence[int], axis: int) -> list[Value
 def pad(net: Builder, x: Value, amounts: Sequence[Pair], mode: PadMode = "constant", fill: Value | float = 0) -> Value:
     """x with (before, after) more elements on each axis. A negative amount crops."""
     require(len(amounts) == x.rank, f"it has padding for {len(amounts)} axes, but its input is {x.type}")
-    crops = {}
-    for axis, ((before, after), size) in enumerate(zip(amounts, x.shape, strict=True)):
-        require(size + min(before, 0) + min(after, 0) >= 0, f"it crops more than an axis of {size}")
-        crops[axis] = slice(max(-before, 0), size + min(after, 0))
-    x = slice_axes(net, x, crops)
-    amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    sizes = [size + sum(pair) for size, pair in zip(x.shape, amounts, strict=True)]
+    require(min(sizes, default=0) >= 0, f"it crops more than there is of {x.type}")
+    kept = [slice(max(-first, 0), max(n + min(last, 0), 0)) for (first, last), n in zip(amounts, x.shape, strict=True)]
+    x = slice_axes(net, x, dict(enumerate(kept)))
+    befores = [min(max(before, 0), size) for (before, _), size in zip(amounts, sizes, strict=True)]
+    amounts = [(before, size - before - left) for before, size, left in zip(befores, sizes, x.shape, strict=True)]
     if not any(map(any, amounts)):
         return x
     if mode == "constant":

@@ -12,6 +12,7 @@ DTYPES = {
 """By their numbers in TensorProto.DataType. Any other is held as an opaque variant."""
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
+OPAQUE = "sequences, optionals or such narrow numbers"
 NIBBLES = (DType.INT4, DType.UINT4)
 COMPUTABLE = frozenset(dtype for dtype in DType if dtype.has_numpy and "complex" not in dtype) | set(NIBBLES)
 
@@ -22,6 +23,6 @@ def dtype_of(code: int) -> DType:
 
 def computable(dtype: DType) -> DType:
     if dtype not in COMPUTABLE:
-        kind = "sequences, optionals or such narrow numbers" if dtype is DType.VARIANT else f"{dtype} tensors"
+        kind = OPAQUE if dtype is DType.VARIANT else f"{dtype} tensors"
         raise UnsupportedError(f"edgewise cannot compute with {kind}")
     return dtype

@@ -13,6 +13,7 @@ from edgewise import ops
 from edgewise.errors import ModelError, UnsupportedError, located
 from edgewise.formats.onnx import interface, wire
 from edgewise.formats.onnx.control import Call, Function, Loop
+from edgewise.formats.onnx.elements import OPAQUE
 from edgewise.formats.onnx.external import SideFiles
 from edgewise.formats.onnx.ordering import in_running_order
 from edgewise.formats.onnx.rules import RULES, Translated
@@ -22,6 +23,7 @@ from edgewise.graph import (
     MAX_NESTING,
     MAX_OPERATORS,
     OPEN,
+    DType,
     Graph,
     Model,
     Node,
@@ -122,6 +124,8 @@ class _Reader:
             self._attach_bodies(node, bodies, scope)
         if (function := self._functions.get((domain, proto.op_type, proto.overload))) and not bodies:
             self._attach_function(node, function, attributes, len(names), scope)
+        elif any(value.type.is_open and value.dtype is DType.VARIANT for value in node.operands):
+            node.op = ops.Unknown(f"edgewise cannot compute with {OPAQUE}")
         elif kind in RULES and not bodies:
             require(domain in scope.opsets, "its domain has no opset, so the file is truncated; copy it again")
             node.op = Translated(RULES[kind], options, scope.opsets[domain], len(names))

@@ -92,7 +92,7 @@ def _bias(at: Site, scores: Value, mask: Value | None, past: int | None, lengths
         ahead = at.apply(ops.Sub(), diagonals(at, queries, keys), offset)
         allowed += [at.apply(ops.LessEqual(), ahead, right)] if right >= 0 else []
         allowed += [at.apply(ops.GreaterEqual(), ahead, -left)] if left >= 0 else []
-    zero, never = np.array([0, -math.inf], scores.dtype.numpy)
+    zero, never = (np.array(each, scores.dtype.numpy) for each in (0, -math.inf))
     for each in allowed:
         bias = at.apply(ops.Select(), each, bias or zero, never)
     return bias

@@ -1,5 +1,7 @@
 """Operators that find positions, or take and put elements at them."""
 
+import numpy as np
+
 from edgewise import ops
 from edgewise.formats import idioms
 from edgewise.formats.onnx.rules.constants import positions
@@ -9,7 +11,7 @@ from edgewise.graph import DType, Value
 from edgewise.ops import searching
 from edgewise.ops.common import require, require_rank, resolve_axis
 
-_COMBINATIONS = {"none": None} | {name: name for name in searching.COMBINATIONS}
+_COMBINATIONS = {"none": None, "mean": "add"} | {name: name for name in searching.COMBINATIONS}
 
 
 @rule("Gather")
@@ -38,12 +40,19 @@ def gather_blocks(at: Site, x: Value, indices: Value) -> Value:
     require(0 <= batch < indices.rank, f"it cannot take {batch} batch axes from {indices.type}")
     shape = (*indices.shape[:-1], 1)
     leading = [idioms.broadcast(at.net, positions(at, shape[i], i, len(shape)), shape) for i in range(batch)]
+    leading = [idioms.cast(at.net, each, indices.dtype) for each in leading]
     return at.apply(ops.GatherNd(), x, idioms.concat(at.net, [*leading, indices], -1))
 
 
 @rule("ScatterND")
 def scatter_blocks(at: Site, x: Value, indices: Value, updates: Value) -> Value:
-    return at.apply(searching.Scatter(at.choice("reduction", _COMBINATIONS, "none")), x, indices, updates)
+    op = searching.Scatter(at.choice("reduction", _COMBINATIONS, "none"))
+    if at.text("reduction", "") != "mean":
+        return at.apply(op, x, indices, updates)
+    wide, added = (idioms.cast(at.net, each, DType.FLOAT64) for each in (x, updates))
+    own, one_each = (at.apply(ops.Fill(), each.shape, np.ones(())) for each in (x, updates))
+    sums, counts = at.apply(op, wide, indices, added), at.apply(op, own, indices, one_each)
+    return idioms.cast(at.net, at.apply(ops.Div() if x.dtype.is_float else ops.FloorDiv(), sums, counts), x.dtype)
 
 
 @rule("ScatterElements", "Scatter")

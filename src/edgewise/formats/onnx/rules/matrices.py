@@ -18,13 +18,12 @@ def matmul(at: Site, a: Value, b: Value) -> Value:
 
 @rule("Gemm", real=True)
 def gemm(at: Site, a: Value, b: Value, c: Value | None) -> Value:
-    require_rank(a, 2)
     require_rank(b, 2)
-    x = idioms.transpose(at.net, a, (1, 0)) if at.flag("transA") else a
+    x = idioms.move_axis(at.net, a, -1, -2) if at.flag("transA") and a.rank > 1 else a
     weights = b if at.flag("transB") else idioms.transpose(at.net, b, (1, 0))
     alpha, beta, channels = at.real("alpha", 1.0), at.real("beta", 1.0), weights.shape[0]
     c = scaled(at, c, beta) if c and beta else None
-    if c and alpha == 1 and c.shape in ((channels,), (1, channels)):
+    if c and alpha == 1 and c.shape in ((channels,), (1, channels)) and c.rank <= x.rank:
         return idioms.linear(at.net, x, weights, idioms.reshape(at.net, c, (channels,)))
     product = scaled(at, idioms.linear(at.net, x, weights), alpha)
     result = at.apply(ops.Add(), product, c) if c else product

@@ -42,9 +42,11 @@ _COORDINATES: dict[str, Callable[[Array, _Axis], Any]] = {
     "tf_crop_and_resize": _cropped,
 }
 """Where in the input each output i lies."""
+_TIE = np.float64(1e-6)
+"""The runtime takes a coordinate so near to halfway for a tie."""
 _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
