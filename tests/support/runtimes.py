@@ -1,5 +1,7 @@
 """The formats' own runtimes, as oracles."""
 
+import contextlib
+import faulthandler
 import os
 from pathlib import Path
 
@@ -25,11 +27,29 @@ def _micro():
 
 
 def micro(content, inputs, outputs=1, arena=2**24):
-    interpreter = _micro().Interpreter.from_bytes(content, arena_size=arena)
-    for index, array in enumerate(inputs):
-        interpreter.set_input(array, index)
-    interpreter.invoke()
-    return [interpreter.get_output(i) for i in range(outputs)]
+    return micro_runs(content, [inputs], outputs, arena)[0]
+
+
+def micro_runs(content, feeds, outputs=1, arena=2**24):
+    """The outputs of consecutive runs, between which state is kept."""
+    interpreter, results = _micro().Interpreter.from_bytes(content, arena_size=arena), []
+    for inputs in feeds:
+        for index, array in enumerate(inputs):
+            interpreter.set_input(array, index)
+        interpreter.invoke()
+        results.append([interpreter.get_output(i) for i in range(outputs)])
+    return results
+
+
+def micro_streams(content, feeds):
+    """The first output after each run, even one that the runtime ended early."""
+    interpreter, results = _micro().Interpreter.from_bytes(content, arena_size=2**20), []
+    for (frame,) in feeds:
+        interpreter.set_input(frame, 0)
+        with contextlib.suppress(RuntimeError):
+            interpreter.invoke()
+        results.append(interpreter.get_output(0))
+    return results
 
 
 def micro_accepts(content, arena=2**24, *, invoke=False):
@@ -37,6 +57,7 @@ def micro_accepts(content, arena=2**24, *, invoke=False):
     runtime = _micro()
     if (child := os.fork()) == 0:
         try:
+            faulthandler.disable()
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             interpreter = runtime.Interpreter.from_bytes(content, arena_size=arena)
             if invoke:
@@ -48,17 +69,24 @@ def micro_accepts(content, arena=2**24, *, invoke=False):
 
 
 def litert(content, inputs):
+    return litert_runs(content, [inputs])[0]
+
+
+def litert_runs(content, feeds, kernels="BUILTIN_REF"):
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType[kernels])
+    for detail, array in zip(interpreter.get_input_details(), feeds[0], strict=True):
         if tuple(detail["shape"]) != array.shape:
             interpreter.resize_tensor_input(detail["index"], array.shape)
     interpreter.allocate_tensors()
-    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(detail["index"], array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+    results = []
+    for inputs in feeds:
+        for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(detail["index"], array)
+        interpreter.invoke()
+        results.append([interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()])
+    return results
 
 
 def unpacked(content):
@@ -76,12 +104,14 @@ def inputs_for(model, seed=0):
     return [np.asarray(array * 8, array.dtype) if array.dtype.kind == "f" else array for array in arrays]
 
 
-def assert_agree(actual, expected):
-    """Integers exactly; floats to within the rounding of a long sum."""
+def assert_agree(actual, expected, steps=0):
+    """Integers exactly, or within `steps`; floats to within the rounding of a long sum."""
     for ours, theirs in zip(actual, expected, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if ours.dtype.kind == "f":
             scale = max(np.abs(theirs).max(initial=0), 1)
             np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=2e-5 * scale, equal_nan=False)
+        elif steps:
+            np.testing.assert_allclose(ours.astype(int), theirs, rtol=0, atol=steps)
         else:
             np.testing.assert_array_equal(ours, theirs)

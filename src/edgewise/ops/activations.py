@@ -12,7 +12,7 @@ import numpy as np
 from edgewise.graph import Array, DType, Operator, Quantization, TensorType, Value
 from edgewise.ops import fixedpoint as fp
 from edgewise.ops import tables
-from edgewise.ops.common import Activation, centred, real_elements, require, require_numbers, saturate, store, widened
+from edgewise.ops.common import Activation, centred, require, require_numbers, saturate, store, widened
 
 
 class Pointwise(Operator):
@@ -29,6 +29,7 @@ class Nonlinearity(Pointwise):
 
     def reference(self, out: TensorType, x: Value) -> Array:
         if out.is_quantized:
+            require(out.scale > 0, "its output has a scale of zero")
             return saturate(self.quantized(out, x), out)
         return store(self.real(widened(x)), out)
 
@@ -37,12 +38,14 @@ class Nonlinearity(Pointwise):
 
     def quantized(self, out: TensorType, x: Value) -> Array:
         """Before saturation. Without an integer method, the runtimes tabulate the real function in float32."""
-        require(out.scale > 0, "its output has a scale of zero")
         if x.dtype is out.dtype is DType.INT16:
             return tables.interpolated(self.real, x.type.scale, x.type.zero_point, out.scale)(x.array.astype(np.int64))
-        real = self.real(real_elements(x).astype(np.float64)).astype(np.float32)
-        steps = np.nan_to_num(real * (1 / np.float32(out.scale)))
-        return fp.round_half_away(steps).astype(np.float64) + out.zero_point
+        return _tabulated(self.real(widened(x)), out)
+
+
+def _tabulated(real: Array, out: TensorType) -> Array:
+    steps = np.nan_to_num(real.astype(np.float32) * (1 / np.float32(out.scale)))
+    return fp.round_half_away(steps).astype(np.float64) + out.zero_point
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Relu(Nonlinearity):
         return np.asarray(np.maximum(x, 0))
 
     def quantized(self, out: TensorType, x: Value) -> Array:
-        return self.real(fp.single_ratio(x.type.scale, out.scale).apply(centred(x))) + out.zero_point
+        return self.real(fp.ratio(x.type.scale, out.scale).apply(centred(x))) + out.zero_point
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Clamp(Nonlinearity):
         return np.clip(x, *self.limits)
 
     def quantized(self, out: TensorType, x: Value) -> Array:
-        rescaled = fp.single_ratio(x.type.scale, out.scale).apply(centred(x)) + out.zero_point
+        rescaled = fp.ratio(x.type.scale, out.scale).apply(centred(x)) + out.zero_point
         return np.asarray(np.clip(rescaled, *store(np.array(self.limits), out)))
 
 
@@ -97,7 +100,7 @@ class Elu(Nonlinearity):
     """x where it is positive, and exp(x) - 1 elsewhere."""
 
     def real(self, x: Array) -> Array:
-        return np.where(x < 0, np.expm1(x), x)
+        return np.asarray(np.where(x < 0, np.expm1(x), x))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,8 +148,8 @@ class LeakyRelu(Nonlinearity):
 
     def quantized(self, out: TensorType, x: Value) -> Array:
         steps = centred(x)
-        above = fp.single_ratio(x.type.scale, out.scale)
-        below = fp.single_ratio(float(np.float32(x.type.scale) * np.float32(self.alpha)), out.scale)
+        above = fp.ratio(x.type.scale, out.scale)
+        below = fp.ratio(x.type.scale * float(np.float32(self.alpha)), out.scale)
         return np.where(steps >= 0, above.apply(steps), below.apply(steps)) + out.zero_point
 
 
@@ -159,7 +162,7 @@ class HardSwish(Nonlinearity):
 
     def quantized(self, out: TensorType, x: Value) -> Array:
         def multiplier16(scale: float) -> tuple[int, int]:
-            mantissa, exponent = fp.single_ratio(x.type.scale / 128, scale)
+            mantissa, exponent = fp.Multiplier.of(np.float32(x.type.scale / 128) / np.float32(scale))
             return min((int(mantissa) + 2**15) >> 16, 2**15 - 1), int(exponent)
 
         def multiply16(a: Array, b: int) -> Array:
@@ -223,7 +226,7 @@ class Logistic(Nonlinearity):
         if x.dtype is DType.INT16:
             return tables.logistic(_to_table_steps(x, powers=(0,)))
         if x.dtype is not DType.INT8:
-            return super().quantized(out, x)
+            return _tabulated(1 / (1 + np.exp(-widened(x)).astype(np.float32)), out)
         q4, beyond = _to_q4(x)
         return np.where(beyond, beyond * 128, fp.shift_right(fp.logistic(q4, 4), 23) - 128)
 

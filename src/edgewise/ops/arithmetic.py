@@ -47,7 +47,11 @@ class Additive(Arithmetic):
 
     @classmethod
     def rescale_total(cls, total: Array, x: Value, out: TensorType) -> Array:
-        """A sum of many centred elements that all have x's scale. It wraps in 32 bits, as on the device."""
+        """A sum of many centred elements that all have x's scale.
+
+        As on the device, it wraps in 32 bits, and has one zero point too many taken from it.
+        """
+        total = total - x.type.zero_point
         multiplier = ratio(2 * x.type.scale, out.scale * 2 ** cls.headroom(x))
         return saturate(multiplier.apply(total << cls.headroom(x) - 1) + out.zero_point, out)
 

@@ -100,7 +100,8 @@ class BinaryConv(Operator):
         depth = self.channels // (x.shape[3] // weights.shape[3])
         _require_packed(weights, depth)
         conv = Conv(stride=self.stride, dilation=self.dilation, padding=self.padding)
-        return conv, *(Value(v.type.reshaped((*v.shape[:3], n))) for v, n in ((x, self.channels), (weights, depth)))
+        image, filters = (Value(v.type.reshaped((*v.shape[:3], n))) for v, n in ((x, self.channels), (weights, depth)))
+        return conv, image, filters
 
     def infer(
         self,

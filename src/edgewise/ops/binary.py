@@ -60,8 +60,9 @@ class Div(Binary):
         top, bottom = centred(a) * np.sign(centred(b)), np.maximum(np.abs(centred(b)), 1)
         headroom = 31 - fp.bit_length(np.where(top < 0, ~top, top))
         quotient = fp.multiply(top << headroom, fp.reciprocal(bottom))
-        rescale = fp.single_ratio(a.type.scale, float(np.float32(b.type.scale) * np.float32(out.scale)))
-        return rescale.shifted(1 - fp.bit_length(bottom) - headroom).apply(quotient) + out.zero_point
+        rescale = fp.ratio(a.type.scale, b.type.scale * out.scale).shifted(1 - fp.bit_length(bottom) - headroom)
+        # The runtime's rounding shift fails beyond 31 bits, and gives one step in place of none.
+        return np.where(rescale.exponent < -31, np.where(top < 0, -1, 1), rescale.apply(quotient)) + out.zero_point
 
 
 @dataclass(frozen=True)

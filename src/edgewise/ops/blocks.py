@@ -58,7 +58,10 @@ def _phases_first(spatial: int, rank: int) -> list[int]:
 
 @dataclass(frozen=True)
 class SpaceToBatch(Operator):
-    """x padded with real zeros; then each position within a block gives images of its own."""
+    """x padded with real zeros; then each position within a block gives images of its own.
+
+    TFLite Micro pads int8 with whatever its arena held before, so there this follows LiteRT.
+    """
 
     def infer(self, x: Value, block: Value, padding: Value) -> TensorType:
         axes = _geometry(x, block, padding)

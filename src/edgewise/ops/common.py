@@ -113,14 +113,6 @@ def broadcast(*values: Value) -> Shape:
         raise ModelError(f"it cannot broadcast {' with '.join(str(value.type) for value in values)}") from None
 
 
-def is_int8(*values: Value) -> bool:
-    """True if all are int8 and False if all are float32; other number formats have no arithmetic here."""
-    dtypes = list(dict.fromkeys(value.dtype for value in values))
-    if dtypes not in ([DType.INT8], [DType.FLOAT32]):
-        raise UnsupportedError(f"edgewise computes it in float32 or int8, not {' with '.join(dtypes)}")
-    return dtypes == [DType.INT8]
-
-
 def integers(x: Value) -> list[int]:
     """The elements of a small operand that gives axes, sizes or positions."""
     require(x.dtype.is_integer and x.type.size <= 64, f"'{x.name}' should be a few integers, but is {x.type}")

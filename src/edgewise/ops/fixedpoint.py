@@ -55,13 +55,6 @@ def ratio(numerator: npt.ArrayLike, denominator: float) -> Multiplier:
     return Multiplier.of(np.asarray(numerator, np.float64) / denominator)
 
 
-def single_ratio(numerator: float, denominator: float) -> Multiplier:
-    """A ratio that the runtime works out in float32."""
-    if denominator <= 0:
-        raise ModelError("its output has a scale of zero")
-    return Multiplier.of(np.float32(numerator) / np.float32(denominator))
-
-
 def bit_length(x: Array) -> Array:
     return np.asarray(np.frexp(x)[1], np.int64)
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgewise.errors import UnsupportedError
 from edgewise.graph import Array, Operator, TensorType, Value
 from edgewise.ops.common import integer, require, require_same_dtype, resolve_axis, saturate
 from edgewise.ops.fixedpoint import round_half_away
@@ -27,10 +26,6 @@ class Concat(Operator):
             joins = (other.rank, other.shape[:axis], other.shape[axis + 1 :]) == (first.rank, before, after)
             require(joins, f"it cannot join {first.type} and {other.type} along axis {axis}")
         return first.type.reshaped((*before, sum(part.shape[axis] for part in (first, *others)), *after))
-
-    def require_one_scale(self, out: TensorType, *parts: Value) -> None:
-        if out.is_quantized and any(part.type.quantization != out.quantization for part in parts):
-            raise UnsupportedError("it joins tensors of different scales")
 
     def reference(self, out: TensorType, *parts: Value) -> Array:
         return np.concatenate([_at_scale(part, out) for part in parts], self.axis)

@@ -63,10 +63,7 @@ class Weighted(Operator):
 
     def multiplier(self, out: TensorType, x: Value, weights: Value) -> Multiplier:
         """From the sums' scale to the output's."""
-        scales = self.weight_scales(weights)
-        if len(scales) == 1 and self.multiplies_scales_in_float32(x):
-            return ratio(np.float32(x.type.scale) * scales.astype(np.float32), out.scale)
-        return ratio(x.type.scale * scales, out.scale)
+        return ratio(x.type.scale * self.weight_scales(weights), out.scale)
 
     def weight_scales(self, weights: Value) -> Array:
         quantization = weights.type.quantization
@@ -76,13 +73,9 @@ class Weighted(Operator):
             raise UnsupportedError("edgewise needs the weights' scales to follow the output channels")
         return np.array(quantization.scales)
 
-    def multiplies_scales_in_float32(self, x: Value) -> bool:
-        """As GetQuantizedConvolutionMultipler does, where the weights have a single scale."""
-        return x.dtype is DType.UINT8
-
     def sums_in_64_bits(self, bias: Value | None) -> bool:
         """For an int16 input."""
-        return bias is not None and bias.dtype is DType.INT64
+        return bias is None or bias.dtype is DType.INT64
 
     def sample_size(self, x: Value, weights: Value) -> int:
         """With dynamic range, how many elements of x are rounded with one scale."""
@@ -197,9 +190,6 @@ class Dense(Linear):
 
     def accumulate(self, x: Value, weights: Value, elements: Array, filters: Array) -> Array:
         return np.asarray(elements.reshape(-1, weights.shape[1]) @ filters.T)
-
-    def multiplies_scales_in_float32(self, x: Value) -> bool:
-        return True
 
     def sample_size(self, x: Value, weights: Value) -> int:
         return weights.shape[1]

@@ -178,7 +178,7 @@ class FusedLstm(Operator):
 
 
 def _integer_layer(x: Value, weights: Value, bias: Value | None) -> Step:
-    multiplier = ratio(np.float32(x.type.scale) * np.float32(weights.type.scale), _SUM_SCALE)
+    multiplier = ratio(x.type.scale * weights.type.scale, _SUM_SCALE)
     rescale = multiplier.apply_wide if x.dtype is DType.INT16 else multiplier.apply
     matrix, offsets = centred(weights).T.astype(np.float64), bias.array.astype(np.int64) if bias else 0
     return lambda rows: np.clip(rescale((rows @ matrix).astype(np.int64) + offsets), *_INT16)

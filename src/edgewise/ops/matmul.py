@@ -39,6 +39,6 @@ class MatMul(Operator):
             left = rounded_rows(left, self.asymmetric_inputs)
         if not out.is_quantized:
             return store(left @ right, out)
-        multiplier = ratio(np.float32(a.type.scale) * np.float32(b.type.scale), out.scale)
+        multiplier = ratio(a.type.scale * b.type.scale, out.scale)
         rescale = multiplier.apply_wide if a.dtype is DType.INT16 else multiplier.apply
         return saturate(rescale((left @ right).astype(np.int64)) + out.zero_point, out)

@@ -8,7 +8,7 @@ import numpy as np
 from edgewise.graph import Array, DType, Node, Operator, TensorType, Value
 from edgewise.ops.common import Activation, centred, require, require_numbers, require_rank, saturate
 from edgewise.ops.control import Callee, Procedure, Runtime
-from edgewise.ops.fixedpoint import single_ratio
+from edgewise.ops.fixedpoint import ratio
 from edgewise.ops.hybrid import real_product, real_weights
 from edgewise.ops.interpreter import initial_state
 
@@ -58,10 +58,12 @@ class Svdf(Operator):
             remember(real_product(x.array, x, by_feature, self.asymmetric_inputs))
             return self.activation.apply(total(state.array.astype(np.float64), real_weights(by_time)), out)
         to_state, to_output = (
-            single_ratio(float(np.float32(a.type.scale) * np.float32(b.type.scale)), scale)
+            ratio(a.type.scale * b.type.scale, scale)
             for a, b, scale in ((x, by_feature, state.type.scale), (state, by_time, out.scale))
         )
-        remember(saturate(to_state.apply(centred(x) @ centred(by_feature).T) + state.type.zero_point, state.type))
+        # The runtime saturates before it adds the zero point, so an int8 state can wrap.
+        latest = saturate(to_state.apply(centred(x) @ centred(by_feature).T), state.type).astype(np.int64)
+        remember(latest + state.type.zero_point)
         return saturate(to_output.apply(total(centred(state), centred(by_time)).astype(np.int64)) + out.zero_point, out)
 
 

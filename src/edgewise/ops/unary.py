@@ -1,5 +1,6 @@
 """Mathematical functions of one element at a time."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -27,7 +28,7 @@ class Abs(Elementary):
     function = np.abs
 
     def quantized(self, out: TensorType, x: Value) -> Array:
-        return fp.single_ratio(x.type.scale, out.scale).apply(np.abs(centred(x))) + out.zero_point
+        return fp.ratio(x.type.scale, out.scale).apply(np.abs(centred(x))) + out.zero_point
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Rsqrt(Nonlinearity):
         return np.asarray(1 / np.sqrt(x))
 
     def quantized(self, out: TensorType, x: Value) -> Array:
-        divisor = float(np.sqrt(np.float32(x.type.scale)) * np.float32(out.scale))
+        divisor = math.sqrt(x.type.scale) * out.scale
         require(divisor > 0, "it has a scale of zero")
         steps = centred(x)
         root = fp.inverse_sqrt(steps).shifted(self.HEADROOM).apply(np.ones_like(steps))
