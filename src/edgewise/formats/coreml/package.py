@@ -72,15 +72,14 @@ def within(base: str, relative: str) -> str:
     return str(base / path)
 
 
-def find_root(folder: Folder) -> str:
-    """The path of the specification."""
-    content = folder.read(MANIFEST)
-    if content is None:
+def items_in(manifest: bytes | None) -> list[str]:
+    """The paths of the files and folders that a manifest lists. The specification comes first."""
+    if manifest is None:
         raise ModelError(f"this Core ML package lacks {MANIFEST}; copy the whole folder again")
     try:
-        manifest = json.loads(content[:_MAX_MANIFEST_BYTES])
-        paths = {key: within("Data", entry["path"]) for key, entry in manifest["itemInfoEntries"].items()}
-        return paths[manifest["rootModelIdentifier"]]
+        document = json.loads(manifest[:_MAX_MANIFEST_BYTES])
+        paths = {key: within("Data", entry["path"]) for key, entry in document["itemInfoEntries"].items()}
+        return [paths.pop(document["rootModelIdentifier"]), *paths.values()]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ModelError(f"its {MANIFEST} is damaged or truncated; copy the whole folder again") from None
 

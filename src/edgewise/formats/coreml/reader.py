@@ -25,7 +25,7 @@ def decode(content: bytes, path: Path | None = None) -> Model:
 
 def read_package(path: Path) -> Model:
     folder = package.Folder(path)
-    root = package.find_root(folder)
+    root = package.items_in(folder.read(package.MANIFEST))[0]
     if (content := folder.read(root)) is None:
         raise ModelError(f"this Core ML package lacks {root}; copy the whole folder again")
     folder.read_rest()
@@ -43,7 +43,6 @@ def _read(content: bytes, path: Path | None, folder: package.Folder, root: str) 
     validate_calls([graph])
     settle_with_guesses(graph, {})  # Core ML gives every free axis a default
     _settle_subgraphs(graph)
-    others = {name: held for name, held in folder.files.items() if name != root}
     source = Source(
         "coreml",
         content,
@@ -52,7 +51,7 @@ def _read(content: bytes, path: Path | None, folder: package.Folder, root: str) 
         side_bytes=blobs.file_bytes,
         missing=blobs.missing,
     )
-    document = Document(spec, interface_of(graph), others, root, blobs.missing)
+    document = Document(spec, interface_of(graph), folder.files | {root: content}, root, blobs.missing)
     return Model(graphs, source=source, native=document, format="coreml")
 
 

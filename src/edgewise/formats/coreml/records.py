@@ -19,7 +19,7 @@ class Document:
     spec: Message
     interface: tuple[list[str], list[str]]
     files: Mapping[str, bytes] = field(repr=False)
-    """The others in its package, by relative path."""
+    """By their paths in its package, or in the one that it would have."""
     root: str
     """The path of the specification among them."""
     missing: str | None

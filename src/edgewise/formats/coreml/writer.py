@@ -3,7 +3,7 @@
 from edgewise.errors import ModelError, UnsupportedError
 from edgewise.formats.coreml import package, stages
 from edgewise.formats.coreml.network.writer import write_layers
-from edgewise.formats.coreml.program.blobs import BlobWriter
+from edgewise.formats.coreml.program.blobs import NO_BLOBS, BlobWriter
 from edgewise.formats.coreml.program.writer import write_program
 from edgewise.formats.coreml.records import Document, interface_of, recorded
 from edgewise.formats.coreml.schema import copied
@@ -37,8 +37,13 @@ def encode_package(model: Model) -> dict[str, bytes]:
         files |= blobs.rewritten(stage.mlProgram)
     else:
         write_layers(stages.body(stage), model.graph)
-    files.setdefault(package.MANIFEST, package.new_manifest(has_weights=bool(files)))
-    return files | {document.root: spec.SerializeToString(deterministic=True)}
+    if spec != document.spec:  # or else even the order of its maps stays
+        files[document.root] = spec.SerializeToString(deterministic=True)
+    manifest = files.setdefault(package.MANIFEST, package.new_manifest(has_weights=len(files) > 1))
+    for item in package.items_in(manifest):  # Core ML insists on a listed folder, even if it held no weights
+        if not any(name == item or name.startswith(f"{item}/") for name in files):
+            files[f"{item}/weight.bin"] = NO_BLOBS
+    return files
 
 
 def _document(model: Model) -> Document:

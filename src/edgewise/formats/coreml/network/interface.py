@@ -75,7 +75,7 @@ class Exit:
     is_mapped: bool
 
     def __call__(self, net: ops.Builder, x: Value) -> Value:
-        return cast(net, reshape(net, x, self._shape(x.shape)), self.declared.dtype)
+        return cast(net, reshape(net, x, self._shape(x.shape or (1,))), self.declared.dtype)
 
     def _shape(self, shape: Shape) -> Shape:
         declared = self.declared.shape
@@ -90,8 +90,8 @@ class Exit:
 
 
 def as_float(net: ops.Builder, x: Value) -> Value:
-    """Layers give even indices and truths as floats."""
-    return cast(net, x, DType.FLOAT32)
+    """Layers give even indices and truths as floats, and a single number as a vector of one."""
+    return cast(net, reshape(net, x, x.shape or (1,)), DType.FLOAT32)
 
 
 def _long_axes(shape: Shape) -> list[int]:

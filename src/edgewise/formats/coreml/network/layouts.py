@@ -45,7 +45,7 @@ def _convolution(params: Message) -> Layouts:
 
 def _convolution_3d(params: Message) -> Layouts:
     outputs, inputs, groups = params.outputChannels, params.inputChannels, params.nGroups or 1
-    channels = (outputs // groups, inputs) if params.isDeconvolution else (outputs, inputs // groups)
+    channels = (inputs, outputs // groups) if params.isDeconvolution else (outputs, inputs // groups)
     shape = (*channels, params.kernelDepth, params.kernelHeight, params.kernelWidth)
     return {"weights": Layout("weights", shape)} | _bias(params, (outputs,))
 

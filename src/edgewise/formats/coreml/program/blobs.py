@@ -25,6 +25,8 @@ _VERSION = 2
 _BESIDE_MODEL = "@model_path/"
 _USUAL_FILE = _BESIDE_MODEL + "weights/weight.bin"
 
+NO_BLOBS = _HEADER.pack(0, _VERSION)
+
 
 class Blobs:
     def __init__(self, folder: package.Folder, root: str) -> None:

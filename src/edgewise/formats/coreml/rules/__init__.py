@@ -17,6 +17,7 @@ from edgewise.formats.coreml.rules import (
     reductions,
     reshaping,
     resizing,
+    scattering,
     slicing,
 )
 
@@ -37,5 +38,6 @@ __all__ = [
     "reductions",
     "reshaping",
     "resizing",
+    "scattering",
     "slicing",
 ]

@@ -109,8 +109,6 @@ def convolution(
 
 @layer("convolution3d")
 def convolution_3d(net: Builder, x: Value, *, weights: Value, bias: Value | None = None, options: Options) -> Value:
-    if options["isDeconvolution"]:
-        weights = idioms.move_axis(net, weights, 0, 1)
     steps = volume(options, "stride"), volume(options, "dilation"), *volume_padding(options)
     return _either(net, x, weights, bias, options, *steps)
 

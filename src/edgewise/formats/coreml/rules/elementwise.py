@@ -10,6 +10,7 @@ from edgewise.formats.coreml.rule import Tensors, choose, layer, operation, regi
 from edgewise.formats.coreml.rules.common import affine, truth
 from edgewise.graph import DType, Operator, Value
 from edgewise.ops import Builder
+from edgewise.ops.special import Erf, Transcendental
 
 DTYPES = {name: DType(name) for name in ("bool", "int8", "uint8", "int16", "uint16", "int32", "int64")} | dict.fromkeys(
     ("fp16", "fp32", "fp64"), DType.FLOAT32
@@ -60,6 +61,7 @@ register(
         ("abs", None): unary(ops.Abs()),
         ("ceil", "ceil"): unary(ops.Ceil()),
         ("cos", "cos"): unary(ops.Cos()),
+        ("erf", "erf"): unary(Erf()),
         ("exp", None): unary(ops.Exp()),
         ("floor", "floor"): unary(ops.Floor()),
         ("round", "round"): unary(ops.Round()),
@@ -91,6 +93,10 @@ register(
         (None, "multiply"): _folding(ops.Mul()),
     }
 )
+register(
+    {(name, name): unary(Transcendental(name)) for name in ("acos", "asin", "atan", "atanh", "cosh", "sinh", "tan")}
+)
+register({(None, name): unary(Transcendental(name)) for name in ("acosh", "asinh")})
 
 
 @operation("identity")

@@ -20,7 +20,7 @@ _EINSUM = re.compile(r"(\w?)(\w)(\w)(\w),\1\4\3(\w)->\1\2\3\5")
 
 @operation("linear")
 def linear(net: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    return idioms.linear(net, x, weight, bias)
+    return idioms.linear(net, x, idioms.cast(net, weight, x.dtype), bias and idioms.cast(net, bias, x.dtype))
 
 
 @layer("innerProduct")

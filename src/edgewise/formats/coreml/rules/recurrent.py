@@ -3,8 +3,10 @@
 Core ML orders an LSTM's gates input, forget, output, cell, and a GRU's reset, output, update.
 """
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,31 +14,39 @@ from edgewise import ops
 from edgewise.formats import idioms
 from edgewise.formats.coreml.rule import Ints, Options, Tensors, choose, layer, operation
 from edgewise.formats.coreml.rules.common import CHANNELS
-from edgewise.graph import Value
+from edgewise.graph import Array, Value
 from edgewise.ops import Builder
 from edgewise.ops.common import require, require_rank
 from edgewise.ops.recurrent import Gru, Lstm, Recurrent, Rnn, Squash
 
-_GATE_ORDERS: dict[type[Recurrent], Ints] = {Rnn: (0,), Gru: (2, 0, 1), Lstm: (0, 2, 1, 3)}
+_GATE_ORDERS = {Rnn.GATES: (0,), Gru.GATES: (2, 0, 1), Lstm.GATES: (0, 2, 1, 3)}
 """Which of Core ML's gates comes in each place of the core operator's."""
+_HARD_SIGMOID = Squash("hard_sigmoid", 0.2, 0.5)
 _SQUASHES = {
     "sigmoid": Squash("sigmoid"),
     "tanh": Squash("tanh"),
     "relu": Squash("relu"),
     "linear": Squash("affine"),
-    "scaled_tanh": Squash("scaled_tanh", 1.7159, 2 / 3),
-    "hard_sigmoid": Squash("hard_sigmoid", 0.2, 0.5),
-    "sigmoid_hard": Squash("hard_sigmoid", 0.2, 0.5),
-}
-_LAYER_SQUASHES = {
-    "sigmoid": "sigmoid",
-    "tanh": "tanh",
-    "ReLU": "relu",
-    "linear": "linear",
-    "scaledTanh": "scaled_tanh",
-    "sigmoidHard": "hard_sigmoid",
+    "scaledtanh": Squash("scaled_tanh", 1, 1),
+    "hardsigmoid": _HARD_SIGMOID,
+    "sigmoidhard": _HARD_SIGMOID,
 }
 _LAYER_CLIP = 50.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClippedLstm(Lstm):
+    """The cell state stays within a bound."""
+
+    cell_clip: float
+
+    def step(self, fed: Array, recurrent: Array, states: Sequence[Array], extra: Array) -> list[Array]:
+        hidden, cell = super().step(fed, recurrent, states, extra)
+        if not (np.abs(cell) > self.cell_clip).any():
+            return [hidden, cell]
+        cell, gate = np.clip(cell, -self.cell_clip, self.cell_clip), slice(len(recurrent), 2 * len(recurrent))
+        sums = fed[:, gate] + states[0] @ recurrent[:, gate] + extra[gate] * cell
+        return [self.gate(self.bounded(sums)) * self.output(cell), cell]
 
 
 def _run(
@@ -48,11 +58,20 @@ def _run(
     extra: Value | None,
     output_sequence: bool,
 ) -> list[Value]:
-    """One direction over x [time, batch, inputs]. `weights` are the input's, the state's, and the bias."""
-    ordered = [each and _regated(net, each, _GATE_ORDERS[type(cell)]) for each in weights]
+    """One direction over x [time, batch, inputs]. `weights` are the input's, the state's, and the bias.
+
+    Results come in the order in which they were computed, so a reverse cell's begin with the last time step.
+    """
+    ordered = [each and _regated(net, each, _GATE_ORDERS[cell.GATES]) for each in weights]
     extra = extra and (_regated(net, extra, (0, 2, 1)) if isinstance(cell, Lstm) else extra)
     sequence, *last = net.apply_all(cell, x, *ordered, None, *states, extra)
-    return [sequence if output_sequence else idioms.reshape(net, last[0], (1, *last[0].shape)), *last]
+    if not output_sequence:
+        return [idioms.reshape(net, last[0], (1, *last[0].shape)), *last]
+    return [_backwards(net, sequence) if cell.reverse else sequence, *last]
+
+
+def _backwards(net: Builder, sequence: Value) -> Value:
+    return idioms.slice_axes(net, sequence, {0: slice(None, None, -1)})
 
 
 def _gates(net: Builder, stacked: Value, count: int, axis: int = 0) -> list[Value]:
@@ -66,7 +85,7 @@ def _regated(net: Builder, stacked: Value, order: Ints) -> Value:
 
 
 def _squash(name: str) -> Squash:
-    return choose(_SQUASHES, name.lower(), "activation")
+    return choose(_SQUASHES, name.lower().replace("_", ""), "activation")
 
 
 def _is_reverse(direction: str) -> bool:
@@ -137,24 +156,28 @@ def lstm(
     recurrent_activation: str = "sigmoid",
     cell_activation: str = "tanh",
     activation: str = "tanh",
-    clip: float = math.inf,
+    clip: float | None = None,
 ) -> list[Value]:
     gate, candidate, output = map(_squash, (recurrent_activation, cell_activation, activation))
     directions = [False, True] if direction == "bidirectional" else [_is_reverse(direction)]
     weights = (weight_ih, weight_hh, bias), (weight_ih_back, weight_hh_back, bias_back)
     hidden, memory = (_gates(net, state, len(directions), 1) for state in (initial_h, initial_c))
+    kind = Lstm if clip is None else functools.partial(ClippedLstm, cell_clip=clip)
     results = []
     for i, reverse in enumerate(directions):
-        cell = Lstm(reverse=reverse, clip=clip, gate=gate, candidate=candidate, output=output)
+        cell = kind(reverse=reverse, gate=gate, candidate=candidate, output=output)
         peeps = peephole_back if i else peephole
         results.append(_run(net, cell, x, weights[i], [hidden[i], memory[i]], peeps, output_sequence))
+    if len(results) == 2:  # both directions' results for a time step go together
+        results[1][0] = _backwards(net, results[1][0])
     return [idioms.concat(net, parts, -1) for parts in zip(*results, strict=True)]
 
 
 def _layer_squashes(activations: Sequence[Options], count: int) -> list[Squash]:
-    """Core ML fixes alpha and beta within a cell, whatever the layer says."""
-    require(len(activations) == count, f"it has {len(activations)} activations, not {count}")
-    return [_squash(choose(_LAYER_SQUASHES, next(iter(each), ""), "activation")) for each in activations]
+    """An alpha of zero was left unset."""
+    chosen = [choice for each in activations for choice in each.items()]
+    require(len(chosen) == count, f"it has {len(chosen)} activations, not {count}")
+    return [replace(_squash(name), **figures) if figures.get("alpha") else _squash(name) for name, figures in chosen]
 
 
 def _run_layer(
@@ -227,8 +250,15 @@ def lstm_layer(
     reverse_input: bool,
 ) -> list[Value]:
     gate, candidate, output = _layer_squashes(activations, 3)
-    clip, couples = params["cellClipThreshold"] or _LAYER_CLIP, params["coupledInputAndForgetGate"]
-    cell = Lstm(reverse=reverse_input, clip=clip, gate=gate, candidate=candidate, output=output, couples_gates=couples)
+    cell = ClippedLstm(
+        reverse=reverse_input,
+        clip=_LAYER_CLIP,
+        cell_clip=params["cellClipThreshold"] or _LAYER_CLIP,
+        gate=gate,
+        candidate=candidate,
+        output=output,
+        couples_gates=params["coupledInputAndForgetGate"],
+    )
     if params["forgetBias"] and weight_hh:
         ones = Value.constant(np.array([0, 1, 0, 0], np.float32).repeat(weight_hh[0].shape[0]))
         bias = [net.apply(ops.Add(), idioms.concat(net, bias, 0), ones) if bias else ones]
@@ -268,4 +298,4 @@ def bidirectional_lstm(
         )
 
     forward, backward = direction(False), direction(True)
-    return [idioms.concat(net, [forward[0], backward[0]], CHANNELS), *forward[1:], *backward[1:]]
+    return [idioms.concat(net, [forward[0], _backwards(net, backward[0])], CHANNELS), *forward[1:], *backward[1:]]

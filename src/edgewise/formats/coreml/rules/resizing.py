@@ -7,10 +7,11 @@ import numpy as np
 
 from edgewise.formats import idioms
 from edgewise.formats.coreml.rule import Floats, Ints, Options, choose, layer, operation
-from edgewise.formats.coreml.rules.common import pair
-from edgewise.graph import Array, Value
+from edgewise.formats.coreml.rules.common import affine, pair
+from edgewise.graph import Array, DType, Value
 from edgewise.ops import Builder
-from edgewise.ops.common import require
+from edgewise.ops.common import require, require_rank
+from edgewise.ops.special import SampleGrid
 
 _SAMPLINGS: dict[str, Callable[[Array, int, int], Array]] = {
     "DEFAULT": lambda i, old, new: i * old / new,
@@ -30,6 +31,8 @@ _LAYER_SAMPLINGS = {
     "ALIGN_CORNERS_TRUE": "STRICT_ALIGN_CORNERS",
     "ALIGN_CORNERS_FALSE": "UNALIGN_CORNERS",
 }
+_STARTS = {"unnormalized": None, "normalized_zero_to_one": 0, "normalized_minus_one_to_one": -1}
+_BORDERS = {"constant": "zeros", "border": "border", "reflection": "reflection", "symmetric": "reflection"}
 
 
 def _sources(x: Value, sizes: Ints, sampling: str) -> dict[int, Array]:
@@ -70,8 +73,9 @@ def resize(
 ) -> Value:
     require(0 <= resized_dims <= min(len(shape), x.rank), f"it cannot resize {resized_dims} axes of {x.type}")
     sizes = [shape[axis] or x.shape[axis] for axis in range(-resized_dims, 0)]
-    resample = choose({"LINEAR": _linear, "NEAREST_NEIGHBOR": _nearest}, interpolation_mode, "interpolation")
-    return resample(net, x, sizes, sampling_mode)
+    if choose({"NEAREST_NEIGHBOR": False, "LINEAR": True}, interpolation_mode, "interpolation"):
+        return _linear(net, x, sizes, sampling_mode)
+    return _nearest(net, x, sizes, "UNALIGN_CORNERS" if sampling_mode == "DEFAULT" else sampling_mode)
 
 
 @operation("resize_bilinear")
@@ -126,3 +130,34 @@ def upsample(
     if choose({"NN": False, "BILINEAR": True}, mode, "interpolation"):
         return _linear(net, x, sizes, choose(_LAYER_SAMPLINGS, linear_upsample_mode, "sampling mode"))
     return _nearest(net, x, sizes, "DEFAULT")
+
+
+@operation("resample")
+def resample(
+    net: Builder,
+    x: Value,
+    coordinates: Value,
+    *,
+    sampling_mode: str,
+    padding_mode: str,
+    padding_value: float = 0,
+    coordinates_mode: str,
+    align_corners: bool,
+) -> Value:
+    """At points (column, row). The core operator pads with zeros, so another constant is taken off and put back."""
+    require_rank(x, 4)
+    sizes = np.array(x.shape[:1:-1], np.float64)
+    scale, shift = np.ones(2), np.zeros(2)  # to pixels
+    if (start := choose(_STARTS, coordinates_mode, "kind of coordinates")) is not None:
+        scale = (sizes - align_corners) / (1 - start)
+        shift = -start * scale - (0 if align_corners else 0.5)
+    mirrors_at_centres = padding_mode == "reflection"  # the core operator mirrors wherever its grid ends
+    span = np.maximum(sizes - mirrors_at_centres, 1)
+    scale, shift = 2 * scale / span, (2 * shift + (not mirrors_at_centres)) / span - 1
+    factors = (Value.constant(each.astype(np.float32)) for each in (scale, shift))
+    grid = idioms.scale_and_shift(net, idioms.cast(net, coordinates, DType.FLOAT32), *factors)
+    taps = choose({"nearest": 1, "bilinear": 2}, sampling_mode, "sampling mode")
+    op = SampleGrid(taps=taps, border=choose(_BORDERS, padding_mode, "padding"), align_corners=mirrors_at_centres)
+    fill = padding_value if padding_mode == "constant" else 0
+    images = net.apply(op, idioms.to_images(net, affine(net, x, 1, -fill)), grid)
+    return affine(net, idioms.from_images(net, images, 4), 1, fill)

@@ -53,7 +53,9 @@ def slice_nd(
     end_masks: Ints,
     squeeze_masks: Ints,
 ) -> Value:
-    return slice_by_index(net, x, begin_ids, end_ids, strides, begin_masks, end_masks, squeeze_masks)
+    """Lists that were left to their defaults have five entries, whatever the rank."""
+    lists = begin_ids, end_ids, strides, begin_masks, end_masks, squeeze_masks
+    return slice_by_index(net, x, *(each[: x.rank] for each in lists))
 
 
 @operation("slice_update")
