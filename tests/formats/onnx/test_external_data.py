@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import onnx
 import pytest
 
@@ -7,7 +8,7 @@ from edgewise import ops
 from edgewise.errors import ModelError
 from edgewise.formats.onnx import decode, encode
 
-from support.onnx_models import assert_close, noise, parsed, runtime_outputs
+from support.onnx_models import assert_close, noise, parsed, runtime_outputs, single
 
 X, WEIGHTS = noise(1, 3), noise(3, 5)
 TEXT = "g (float[1, 3] x) => (float[1, 5] y) { y = MatMul(x, w) }"
@@ -54,6 +55,21 @@ def test_a_missing_file_leaves_shapes_and_costs(path):
     for each in (model, model.with_graph(model.graph)):
         with pytest.raises(ModelError, match="missing"):
             encode(each)
+
+
+def without_side_file(proto, path):
+    onnx.save(proto, path, save_as_external_data=True, location="net.data", size_threshold=0)
+    (path.parent / "net.data").unlink()
+    return decode(path.read_bytes(), path)
+
+
+def test_missing_sizes_are_not_taken_for_zeros(path):
+    assert without_side_file(single("Reshape", X, np.int64([3, 1])), path).graph.outputs[0].type.is_open
+
+
+def test_missing_scales_are_blamed_on_the_missing_file(path):
+    with pytest.raises(ModelError, match=r"'net\.data' is missing"):
+        without_side_file(single("Resize", X, None, np.float32([1, 2])), path)
 
 
 @pytest.mark.parametrize(

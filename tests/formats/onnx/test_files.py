@@ -110,6 +110,11 @@ def test_resized_inputs_are_written():
     assert_close(runtime_outputs(content, [x]), runtime_outputs(classifier().SerializeToString(), [x]))
 
 
+def test_unknown_fields_and_undecodable_text_are_kept():
+    content = classifier().SerializeToString().replace(b"model", b"mod\xb5l") + b"\xf8\x06\x01"  # field 111
+    assert encode(decode(content)) == content
+
+
 def test_a_node_from_elsewhere_is_refused_by_name():
     model = read(unknown())
     first, last = model.graph.nodes

@@ -56,7 +56,10 @@ def read_model(content: bytes, path: Path | None) -> Model:
         validate(graph)
     validate_calls([main])
     infos = {info.name: info for info in proto.graph.input}
-    interface.settle(main, [infos[value.name] for value in main.inputs])
+    try:
+        interface.settle(main, [infos[value.name] for value in main.inputs])
+    except ModelError as error:  # the zeros that stand in for missing data are then the likely cause
+        raise ModelError(side_files.missing or str(error)) from None
     metadata = sum(entry.ByteSize() for entry in proto.metadata_props) + len(proto.doc_string)
     source = Source("onnx", content, path, metadata, side_bytes=side_files.bytes, missing=side_files.missing)
     return Model(graphs, source=source, native=proto, format="onnx")

@@ -12,6 +12,7 @@ from edgewise.formats.onnx.elements import CODES, COMPUTABLE, NIBBLES, dtype_of
 from edgewise.formats.onnx.external import SideFiles
 from edgewise.graph import MAX_MEMORY, Array, DType, TensorType, Value, check_type
 from edgewise.ops.common import require
+from edgewise.ops.semantics import FEW
 
 _TYPED_FIELDS = {
     DType.FLOAT32: "float_data",
@@ -50,6 +51,8 @@ class TensorReader:
             is_missing = proto.data_location == onnx.TensorProto.EXTERNAL and not self._embed(proto, value.type)
             if value.dtype not in COMPUTABLE:
                 value.encoded = np.frombuffer(proto.raw_data or proto.SerializeToString(), np.uint8)
+            elif is_missing and value.dtype is DType.INT64 and value.type.size <= FEW:
+                value.encoded = np.zeros(value.type.nbytes, np.uint8)  # as sizes or axes, zeros would mislead
             elif is_missing:
                 value.data = np.broadcast_to(np.zeros((), value.dtype.numpy), value.shape)
             elif value.dtype in NIBBLES:
@@ -67,6 +70,8 @@ class TensorReader:
         fault = f"sparse tensor '{values.name}' has indices that do not suit its values and shape"
         count, rank = values.type.size, len(tensor.shape)
         require(indices.dtype.is_integer and indices.shape in ((count,), (count, rank)) and rank, fault)
+        if any(isinstance(each.native, Stored) and each.native.is_missing for each in (values, indices)):
+            raise ModelError(f"sparse tensor '{values.name}': {self._side_files.missing}")
         bounds = tensor.shape if indices.rank == 2 else (tensor.size,)
         positions = indices.array.reshape(count, len(bounds)).astype(np.int64)
         require(((positions >= 0) & (positions < bounds)).all(), fault)
@@ -74,7 +79,7 @@ class TensorReader:
         data[tuple(positions.T)] = values.array.ravel()
         data = data.reshape(tensor.shape)
         encoded = np.frombuffer(values.array.tobytes() + indices.array.tobytes(), np.uint8)
-        return Value(tensor, values.name, data, encoded, native=Stored(proto, data, bool(self._side_files.missing)))
+        return Value(tensor, values.name, data, encoded, native=Stored(proto, data))
 
     def _admit(self, code: int, dims: Any, name: str) -> TensorType:
         tensor = TensorType(dtype_of(code), tuple(dims))

@@ -36,8 +36,12 @@ def write_model(model: Model) -> bytes:
 
 
 def _shell(proto: Any, *without: str) -> Any:
-    """A copy that lacks some fields."""
-    return type(proto)(**{field.name: value for field, value in proto.ListFields() if field.name not in without})
+    """A copy that lacks some fields. It keeps those that are newer than the installed schema."""
+    shell = type(proto)()
+    shell.CopyFrom(proto)
+    for field in without:
+        shell.ClearField(field)
+    return shell
 
 
 def _is_reshaped(value: Value) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from edgewise import ops
+from edgewise.errors import UnsupportedError
 from edgewise.formats import idioms
 from edgewise.formats.onnx.rules.constants import positions
 from edgewise.formats.onnx.rules.registry import rule
@@ -20,6 +21,8 @@ def _epsilon(at: Site) -> float:
 
 @rule("BatchNormalization", real=True)
 def batch_norm(at: Site, x: Value, scale: Value, shift: Value, mean: Value, variance: Value) -> list[Value]:
+    if at.outputs > 1 and at.opset < 14:
+        raise UnsupportedError("it gives training statistics; export the model in evaluation mode")
     shape = x.shape
     scale, shift, mean, variance = (idioms.cast(at.net, each, x.dtype) for each in (scale, shift, mean, variance))
     if x.rank == 1 or (x.rank and not at.flag("spatial", True)):  # statistics for each element of a sample

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
 from edgewise import ops
+from edgewise.errors import UnsupportedError
 from edgewise.formats.idioms import cast
 from edgewise.formats.onnx.elements import computable
 from edgewise.formats.onnx.rules.site import Site
@@ -37,8 +38,8 @@ class Rule:
         if self.reads_data:
             for value in present:
                 computable(value.dtype)
-        if self.real:
-            require(present[0].dtype.is_float, f"it needs real numbers, but '{present[0].name}' is {present[0].type}")
+        if self.real and not present[0].dtype.is_float:
+            raise UnsupportedError(f"edgewise computes it in floating point, not in {present[0].dtype}")
         is_half = self.real and present[0].dtype is DType.FLOAT16
         if is_half:
             operands = [value and _recast(at, value, DType.FLOAT16, DType.FLOAT32) for value in operands]

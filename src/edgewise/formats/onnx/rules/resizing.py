@@ -71,8 +71,7 @@ def resize(at: Site, x: Value, region: Value | None, scales: Value | None, sizes
         resized = _scaled(x, axes, at.known(scales).tolist() if scales else [])
     if _crops(at):
         bounds = at.known(region).tolist() if region else []
-        require(len(bounds) == 2 * len(axes) and max(map(abs, bounds), default=0) < 2**20, "its region is faulty")
-        require(not any(map(math.isnan, bounds)), "its region is faulty")
+        require(len(bounds) == 2 * len(axes) and all(abs(each) < 2**20 for each in bounds), f"its region is {bounds}")
         resized = {
             axis: _Axis(each.inputs, each.outputs, each.scale, *bounds[i :: len(axes)])
             for i, (axis, each) in enumerate(resized.items())
@@ -95,7 +94,7 @@ def _scaled(x: Value, axes: list[int], scales: list[float]) -> dict[int, _Axis]:
 def _sized(at: Site, x: Value, axes: list[int], sizes: list[int]) -> dict[int, _Axis]:
     require(len(sizes) == len(axes) and min(sizes) >= 0, f"it cannot resize {x.type} to {sizes}")
     inputs = [x.shape[axis] for axis in axes]
-    scales = [size / each if each else 1.0 for size, each in zip(sizes, inputs, strict=True)]
+    scales = [size / each if size and each else 1.0 for size, each in zip(sizes, inputs, strict=True)]
     if choose := at.choice("keep_aspect_ratio_policy", _ASPECTS, "stretch"):
         scales = [choose(scales)] * len(axes)
         sizes = [math.floor(scales[0] * each + 0.5) for each in inputs]
