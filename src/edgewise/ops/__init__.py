@@ -44,9 +44,21 @@ from edgewise.ops.common import Activation
 from edgewise.ops.composite import Composite
 from edgewise.ops.control import AssignVariable, CallOnce, If, Procedure, ReadVariable, Runtime, VariableHandle, While
 from edgewise.ops.conversion import Cast, Dequantize, Quantize
-from edgewise.ops.detection import DetectionPostProcess
+from edgewise.ops.detection import BestBoxes, DetectionPostProcess
 from edgewise.ops.filling import BroadcastShapes, BroadcastTo, Fill, Range, Tile, ZerosLike
-from edgewise.ops.indexing import EmbeddingLookup, Gather, GatherNd, OneHot, ScatterNd, TopK, UpdateSlice, Where
+from edgewise.ops.indexing import (
+    EmbeddingLookup,
+    Gather,
+    GatherNd,
+    OneHot,
+    ReverseSequence,
+    ScatterNd,
+    SegmentSum,
+    TopK,
+    Unique,
+    UpdateSlice,
+    Where,
+)
 from edgewise.ops.interpreter import Interpreter, initial_state, interpret
 from edgewise.ops.joining import Concat, Cutting, Split, SplitBySizes, Stack, Unstack
 from edgewise.ops.linear import Conv, Convolution, Dense, DepthwiseConv, Linear, Weighted
@@ -86,6 +98,7 @@ from edgewise.ops.reductions import (
 )
 from edgewise.ops.resizing import Resize, ResizeBilinear, ResizeNearest
 from edgewise.ops.semantics import confirm_types, evaluate, fold, infer_types, macs, retyped, settle_types
+from edgewise.ops.spectra import ComplexPart, RealFourier
 from edgewise.ops.streaming import CircularBuffer, Svdf
 from edgewise.ops.transposed import TransposeConv
 from edgewise.ops.unary import Abs, Ceil, Cos, Exp, Floor, Log, LogicalNot, Neg, Round, Rsqrt, Sign, Sin, Sqrt, Square
@@ -106,6 +119,7 @@ __all__ = [
     "Atan2",
     "AveragePool",
     "BatchToSpace",
+    "BestBoxes",
     "Binary",
     "BinaryConv",
     "BinaryMaxPool",
@@ -117,6 +131,7 @@ __all__ = [
     "Ceil",
     "CircularBuffer",
     "Comparison",
+    "ComplexPart",
     "Composite",
     "Concat",
     "Conv",
@@ -186,6 +201,7 @@ __all__ = [
     "Range",
     "RankOf",
     "ReadVariable",
+    "RealFourier",
     "ReduceAll",
     "ReduceAny",
     "ReduceMax",
@@ -202,10 +218,12 @@ __all__ = [
     "ResizeBilinear",
     "ResizeNearest",
     "Reverse",
+    "ReverseSequence",
     "Round",
     "Rsqrt",
     "Runtime",
     "ScatterNd",
+    "SegmentSum",
     "Select",
     "ShapeOf",
     "Sign",
@@ -231,6 +249,7 @@ __all__ = [
     "TopK",
     "Transpose",
     "TransposeConv",
+    "Unique",
     "Unknown",
     "UnpackSigns",
     "Unstack",

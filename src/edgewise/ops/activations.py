@@ -119,7 +119,7 @@ def _erfc(x: Array) -> Array:
     """To about 13 digits."""
     z = np.minimum(np.abs(x), _ERFC_REACH)
     tail = np.exp(-x * x) * _scaled_erfc()(2 / (2 + z))
-    return np.where(x < 0, 2 - tail, tail)
+    return np.asarray(np.where(x < 0, 2 - tail, tail))
 
 
 _ERFC_REACH = 25

@@ -1,4 +1,4 @@
-"""The last step of an SSD detector: from offsets and scores for every anchor to a few boxes."""
+"""The last step of a detector: from many scored boxes to a few that do not overlap."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgewise.graph import Array, DType, Operator, TensorType, Value
-from edgewise.ops.common import real_elements, require, require_numbers
+from edgewise.ops.common import integer, real_elements, require, require_dtype, require_numbers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,14 +70,41 @@ class DetectionPostProcess(Operator):
         return chosen[best], classes[best, None]
 
     def _survivors(self, boxes: Array, scores: Array, limit: int) -> Array:
-        """Non-maximum suppression."""
-        waiting = _descending(scores)
-        waiting = waiting[scores[waiting] >= np.float32(self.score_threshold)]
-        kept: list[int] = []
-        while len(waiting) and len(kept) < limit:
-            kept.append(waiting[0])
-            waiting = waiting[1:][~(_overlap(boxes[waiting[0]], boxes[waiting[1:]]) > self.overlap_threshold)]
-        return np.array(kept, np.intp)
+        return _suppress(boxes, scores, scores >= np.float32(self.score_threshold), limit, self.overlap_threshold)
+
+
+@dataclass(frozen=True)
+class BestBoxes(Operator):
+    """The positions of at most `limit` boxes [count, 4] that score above `least` and overlap no better one by so much.
+
+    The positions are padded with zeros, and the second output says how many there are.
+    """
+
+    def infer(self, boxes: Value, scores: Value, limit: Value, overlap: Value, least: Value) -> list[TensorType]:
+        for each in (boxes, scores, overlap, least):
+            require_dtype(each, DType.FLOAT32)
+        require(boxes.shape == (scores.type.size, 4) and scores.rank == 1, f"{boxes.type} does not suit {scores.type}")
+        require(overlap.type.size == least.type.size == 1, "each of its thresholds must be one number")
+        return [TensorType(DType.INT32, (integer(limit),)), TensorType(DType.INT32, ())]
+
+    def reference(
+        self, out: tuple[TensorType, ...], boxes: Value, scores: Value, limit: Value, overlap: Value, least: Value
+    ) -> list[Array]:
+        corners = np.sort(boxes.array.reshape(-1, 2, 2), 1).reshape(-1, 4)
+        just_under = float(np.nextafter(overlap.array, -np.inf).item())
+        kept = _suppress(corners, scores.array, scores.array > least.array.item(), integer(limit), just_under)
+        return [np.pad(kept, (0, integer(limit) - len(kept))).astype(np.int32), np.array(len(kept), np.int32)]
+
+
+def _suppress(boxes: Array, scores: Array, is_candidate: Array, limit: int, most_overlap: float) -> Array:
+    """Non-maximum suppression."""
+    order = _descending(scores)
+    waiting = order[is_candidate[order]]
+    kept: list[int] = []
+    while len(waiting) and len(kept) < limit:
+        kept.append(waiting[0])
+        waiting = waiting[1:][~(_overlap(boxes[waiting[0]], boxes[waiting[1:]]) > most_overlap)]
+    return np.array(kept, np.intp)
 
 
 def _descending(scores: Array) -> Array:

@@ -181,3 +181,58 @@ class Where(Operator):
 
     def reference(self, out: TensorType, x: Value) -> Array:
         return np.argwhere(x.array).astype(np.int64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unique(Operator):
+    """The distinct elements of a vector in order of first appearance, and where each element is among them."""
+
+    dtype: DType = DType.INT32
+
+    def infer(self, x: Value) -> list[TensorType]:
+        require_numbers(x)
+        require(x.rank == 1 and self.dtype.is_integer, f"it cannot number {x.type} in {self.dtype}")
+        return [x.type.reshaped(np.unique(x.array).shape), TensorType(self.dtype, x.shape)]
+
+    def reference(self, out: tuple[TensorType, ...], x: Value) -> list[Array]:
+        _, firsts, places = np.unique(x.array, return_index=True, return_inverse=True)
+        return [x.array[np.sort(firsts)], firsts.argsort().argsort()[places].astype(self.dtype.numpy)]
+
+
+@dataclass(frozen=True)
+class SegmentSum(Operator):
+    """Row i is the sum of the rows of x whose segment is i."""
+
+    def infer(self, x: Value, segments: Value) -> TensorType:
+        require_numbers(x)
+        _require_positions(segments)
+        require(x.rank and segments.shape == x.shape[:1], f"its segments of {segments.type} do not suit {x.type}")
+        return x.type.reshaped((int(segments.array.max()) + 1 if x.shape[0] else 0, *x.shape[1:]))
+
+    def reference(self, out: TensorType, x: Value, segments: Value) -> Array:
+        sums = np.zeros(out.shape, x.array.dtype)
+        np.add.at(sums, _within(segments.array, len(sums)), x.array)
+        return sums
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReverseSequence(Operator):
+    """x with the first `lengths[i]` steps of sample i backwards."""
+
+    time_axis: int = 1
+    batch_axis: int = 0
+
+    def _axes(self, x: Value) -> tuple[int, int]:
+        return resolve_axis(self.batch_axis, x.rank), resolve_axis(self.time_axis, x.rank)
+
+    def infer(self, x: Value, lengths: Value) -> TensorType:
+        _require_positions(lengths)
+        batch, time = self._axes(x)
+        require(batch != time and lengths.shape == (x.shape[batch],), f"lengths of {lengths.type} do not suit {x.type}")
+        return x.type
+
+    def reference(self, out: TensorType, x: Value, lengths: Value) -> Array:
+        samples = np.moveaxis(x.array, self._axes(x), (0, 1))
+        steps, ends = np.arange(samples.shape[1]), _within(lengths.array, samples.shape[1] + 1)[:, None]
+        turned = samples[np.arange(len(samples))[:, None], np.where(steps < ends, ends - 1 - steps, steps)]
+        return np.moveaxis(turned, (0, 1), self._axes(x)).copy()

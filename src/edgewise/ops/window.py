@@ -51,7 +51,8 @@ class Sweep:
 
     def overlaps(self) -> Iterator[tuple[int, slice, slice]]:
         """Each tap, the outputs for which it reads no padding, and the inputs that it reads for them."""
-        for tap in range(self.taps):
+        earliest = max(ceil_div(self.before - (self.outputs - 1) * self.stride, self.dilation), 0)
+        for tap in range(earliest, min(ceil_div(self.inputs + self.before, self.dilation), self.taps)):
             offset = tap * self.dilation - self.before
             first = max(ceil_div(-offset, self.stride), 0)
             stop = min(ceil_div(self.inputs - offset, self.stride), self.outputs)

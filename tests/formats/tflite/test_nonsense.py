@@ -10,6 +10,7 @@ from hypothesis import given, settings
 
 from edgewise import data, formats, ops
 from edgewise.errors import EdgewiseError
+from edgewise.graph import DType
 
 from support.cases import ALL_CASES, build, seeds
 from support.runtimes import packed, unpacked
@@ -98,8 +99,8 @@ def try_nonsense(content, rng):
         if all(value.type.nbytes < 2**20 for value in model.graph.values()):
             results = ops.interpret(model.graph, [data.random_array(value.type) for value in model.graph.inputs])
             if all(node.op.is_defined and not isinstance(node.op, ops.Procedure) for node in model.graph.nodes):
-                assert [r.dtype for r in results] == [value.dtype.numpy for value in model.graph.outputs], [
-                    (n.op, [v and v.type for v in n.inputs], [v.type for v in n.outputs]) for n in model.graph.nodes
+                assert list(map(DType.of, results)) == [
+                    DType.of(np.empty(0, v.dtype.numpy)) for v in model.graph.outputs
                 ]
 
 

@@ -71,6 +71,11 @@ def test_damaged_sparsity_is_named(edit, message):
         formats.decode(packed(table))
 
 
+def test_a_sparse_constant_may_store_nothing():
+    (zeros,) = ops.interpret(formats.decode(packed(sparse_model(np.zeros((2, 3), np.float32)))).graph, [])
+    assert zeros.tolist() == [[0] * 3] * 2
+
+
 def test_a_small_file_cannot_unpack_to_gigabytes():
     table = sparse_model(mostly_zeros())
     for tensor in table.subgraphs[0].tensors:

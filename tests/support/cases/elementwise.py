@@ -4,6 +4,7 @@ import numpy as np
 
 from edgewise import Quantization, ops
 from edgewise.graph import DType
+from edgewise.ops.special import Bitwise
 
 from support.cases.maker import case
 
@@ -95,6 +96,13 @@ def quotient_of_zero(m):
     return m.net.apply(
         ops.Div(), zeros, m.constant(m.rng.uniform(1, 3, 9), Quantization.of(2**-5)), quantization=m.range()
     )
+
+
+@case("", "int32 uint8")
+def bitwise(m):
+    x = m.plain(m.shape(), m.dtype)
+    other = m.rng.integers(0, 8, x.shape[-1], m.dtype)
+    return tuple(m.net.apply(Bitwise(operation), x, other) for operation in ("xor", "right"))
 
 
 @case("", "float32")

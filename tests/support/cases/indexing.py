@@ -97,3 +97,28 @@ def zeros_like(m):
 def count(m):
     start, delta = m.rng.uniform(-9, 9), m.pick(-1, 1) * m.rng.uniform(1, 4)
     return m.net.apply(ops.Range(), *map(m.constant, (start, start + delta * m.rng.uniform(2, 20), delta)))
+
+
+@case("", "int32")
+def unique(m):
+    return m.net.apply_all(ops.Unique(dtype=m.pick(DType.INT32, DType.INT64)), _positions(m, 20, 9))
+
+
+@case("", "float32")
+def segment_sum(m):
+    x = m.input(m.shape())
+    return m.net.apply(ops.SegmentSum(), x, np.cumsum([0, *m.rng.integers(0, 2, x.shape[0] - 1)]).tolist())
+
+
+@case("", "float32")
+def reverse_sequence(m):
+    x = m.input(m.shape(2))
+    batch, time = m.rng.permutation(x.rank)[:2].tolist()
+    lengths = _positions(m, x.shape[batch], x.shape[time] + 1)
+    return m.net.apply(ops.ReverseSequence(time_axis=time, batch_axis=batch), x, lengths)
+
+
+@case("", "float32")
+def best_boxes(m):
+    limits = np.int32(m.between(1, 30)), m.pick(0.1, 0.5), m.pick(-9.0, 2.0)
+    return m.net.apply_all(ops.BestBoxes(), m.input((30, 4)), m.input([30]), *limits)

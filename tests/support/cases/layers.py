@@ -139,5 +139,6 @@ def matmul(m):
 
 @case("", "float32")
 def hybrid_matmul(m):
+    """With at most one batch axis, since LiteRT gives rows the wrong scales where there are more."""
     op, left, right = _matrices(m, asymmetric_inputs=m.pick(True, False))
-    return m.net.apply(op, m.input(left), m.weights(right[-2:]))
+    return m.net.apply(op, m.input(left[-3:]), m.weights(right[-2:]))

@@ -84,3 +84,10 @@ def local_response_norm(m):
 def top_k(m):
     x = m.input(m.shape())
     return m.net.apply_all(ops.TopK(), x, np.int32(m.between(1, x.shape[-1])))
+
+
+@case("", "float32")
+def spectrum(m):
+    lengths = [2 ** m.between(0, 3), 2 ** m.between(1, 5)]
+    transform = m.net.apply(ops.RealFourier(), m.input([2, *m.pair(1, 20)]), lengths)
+    return tuple(m.net.apply(ops.ComplexPart(part=part), transform) for part in ("real", "imag", "abs"))

@@ -4,9 +4,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgewise import ops
 from edgewise.formats.tflite.options import Fields, choice, option, vector
-from edgewise.formats.tflite.records import DTYPE_CODES
+from edgewise.formats.tflite.records import DTYPE_CODES, DTYPES
 from edgewise.formats.tflite.spelling import Spelling
 from edgewise.graph import Node
+from edgewise.ops.special import Bitwise
 
 ACTIVATIONS = {getattr(schema.ActivationFunctionType, each.name): each for each in ops.Activation}
 PADDINGS = {schema.Padding.SAME: "same", schema.Padding.VALID: "valid"}
@@ -136,6 +137,7 @@ _POINTWISE = [
     Spelling("ABS", ops.Abs, versions=_INT16 | {"int32": 5}),
     Spelling("CAST", ops.Cast, versions={"uint32": 2, "to uint32": 2, "int8": 3, "to int8": 3}, observed=OUTPUT_DTYPE),
     Spelling("CEIL", ops.Ceil),
+    Spelling("COMPLEX_ABS", ops.ComplexPart, implied={"part": "abs"}),
     Spelling("COS", ops.Cos),
     Spelling("DEQUANTIZE", ops.Dequantize, versions=_INT16 | {"float16": 3, "scaled by axis": 5, "int4": 6}),
     Spelling("ELU", ops.Elu),
@@ -143,6 +145,7 @@ _POINTWISE = [
     Spelling("FLOOR", ops.Floor),
     Spelling("GELU", ops.Gelu, "GeluOptions", {"approximate": option("approximate")}, {"int8": 2, "uint8": 2}),
     Spelling("HARD_SWISH", ops.HardSwish),
+    Spelling("IMAG", ops.ComplexPart, implied={"part": "imag"}),
     Spelling("LEAKY_RELU", ops.LeakyRelu, "LeakyReluOptions", {"alpha": option("alpha")}, {"int16": 2}),
     Spelling("LOG", ops.Log, versions={"int8": 2, "int16": 2}),
     Spelling("LOGICAL_NOT", ops.LogicalNot),
@@ -156,6 +159,7 @@ _POINTWISE = [
         observed=OUTPUT_DTYPE,
         neglects=("ties_to_even",),
     ),
+    Spelling("REAL", ops.ComplexPart, implied={"part": "real"}),
     Spelling("RELU", ops.Relu, versions=_INT16),
     Spelling("RELU6", ops.Relu6, versions=_INT16),
     Spelling("RELU_0_TO_1", ops.Relu0To1),
@@ -173,6 +177,7 @@ _BROADCASTING = [
     Spelling("ADD", ops.Add, "AddOptions", _FUSED, _INT16 | {"int64": 4}, derived=_any_int16_scale),
     Spelling("ADD_N", ops.AddN),
     Spelling("ATAN2", ops.Atan2),
+    Spelling("BITWISE_XOR", Bitwise, implied={"operation": "xor"}),
     Spelling("DIV", ops.Div, "DivOptions", _FUSED, {"over 4 axes": 2}),
     Spelling("EQUAL", ops.Equal, versions=_INT8 | {"int16": 4}),
     Spelling("FLOOR_DIV", ops.FloorDiv, versions={"float32": 2, "int8": 3, "int16": 3}),
@@ -189,6 +194,7 @@ _BROADCASTING = [
     Spelling("NOT_EQUAL", ops.NotEqual, versions=_INT8),
     Spelling("POW", ops.Pow),
     Spelling("PRELU", ops.Prelu),
+    Spelling("RIGHT_SHIFT", Bitwise, implied={"operation": "right"}),
     Spelling("SELECT", ops.Select, versions=_INT8 | {"over 4 axes": 3}, implied={"by_rows": True}, operand=1),
     Spelling("SELECT_V2", ops.Select, implied={"by_rows": False}),
     Spelling("SQUARED_DIFFERENCE", ops.SquaredDifference, versions=_INT8),
@@ -227,6 +233,8 @@ _REDUCING = [
     Spelling("REDUCE_MAX", ops.ReduceMax, "ReducerOptions", _KEEP_DIMS, _INT16),
     Spelling("REDUCE_MIN", ops.ReduceMin, "ReducerOptions", _KEEP_DIMS, _INT16),
     Spelling("REDUCE_PROD", ops.Product, "ReducerOptions", _KEEP_DIMS, {"int8": 2, "int16": 2}),
+    Spelling("RFFT2D", ops.RealFourier),
+    Spelling("SEGMENT_SUM", ops.SegmentSum),
     Spelling("SOFTMAX", ops.Softmax, "SoftmaxOptions", {"beta": option("beta")}, _INT16, observed=OUTPUT_DTYPE),
     Spelling("SUM", ops.Sum, "ReducerOptions", _KEEP_DIMS, {"int8": 2, "int16": 2}),
     Spelling("TOPK_V2", ops.TopK, versions=_INT16),
@@ -253,6 +261,12 @@ _MOVING = [
         "ResizeNearestNeighborOptions",
         _RESIZING,
         _RESIZES | {"align_corners": 3},
+    ),
+    Spelling(
+        "REVERSE_SEQUENCE",
+        ops.ReverseSequence,
+        "ReverseSequenceOptions",
+        {"time_axis": option("seqDim"), "batch_axis": option("batchDim")},
     ),
     Spelling("REVERSE_V2", ops.Reverse, versions={"bool": 2, "int8": 3}),
     Spelling("SLICE", ops.Slice, versions={"int8": 2, "int16": 4, "over 4 axes": 5}),
@@ -301,8 +315,10 @@ _INDEXING = [
         {"int8": 2, "bool": 3, "int16": 4, "batch_dims": 5},
     ),
     Spelling("GATHER_ND", ops.GatherNd, versions={"int16": 3, "bool": 5}),
+    Spelling("NON_MAX_SUPPRESSION_V4", ops.BestBoxes),
     Spelling("ONE_HOT", ops.OneHot, "OneHotOptions", _AXIS),
     Spelling("SCATTER_ND", ops.ScatterNd),
+    Spelling("UNIQUE", ops.Unique, "UniqueOptions", {"dtype": choice("idxOutType", DTYPES)}),
     Spelling("WHERE", ops.Where, versions=dict.fromkeys(("float32", "int8", "uint8", "int32", "int64"), 2)),
 ]
 
@@ -341,9 +357,9 @@ BUILTINS = {
     "Layers with weights": _LAYERS,
     "Functions of one element": _POINTWISE,
     "Arithmetic, comparisons and logic": _BROADCASTING,
-    "Pools, reductions and norms": _REDUCING,
+    "Pools, reductions, norms and transforms": _REDUCING,
     "Movement": _MOVING,
-    "Gathers and scatters": _INDEXING,
+    "Gathers, scatters and searches": _INDEXING,
     "Shapes and fills": _FILLING,
     "Control flow and variables": _CONTROL,
 }

@@ -16,6 +16,7 @@ from edgewise.formats.tflite.records import Table
 Fields = dict[str, Any]
 """Options in the file's own words."""
 _MAX_FLEXIBLE_BYTES = 4096
+_MAX_FLEXIBLE_KEYS = 64
 
 
 class Form(ABC):
@@ -63,7 +64,7 @@ class Flexible(Form):
         try:
             entries = flexbuffers.GetRoot(content).AsMap
             keys, values = entries.Keys, entries.Values
-            pairs = ((keys[i].AsKey, values[i]) for i in range(min(len(keys), len(content))))
+            pairs = ((keys[i].AsKey, values[i]) for i in range(min(len(keys), _MAX_FLEXIBLE_KEYS)))
             numbers = {key: value.Value for key, value in pairs if value.IsNumeric or value.IsBool}
             return {key: type(self.usual.get(key, number))(number) for key, number in numbers.items()}
         except (struct.error, LookupError, OverflowError, TypeError, ValueError):

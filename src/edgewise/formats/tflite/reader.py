@@ -107,7 +107,10 @@ class _Reader:
         tensor = TensorType(records.DTYPES[table.type], shape, self.quantization(table, len(shape)), free_axes)
         check_type(tensor, name)
         value = Value(tensor, name, is_state=bool(table.isVariable))
-        if (raw := self.buffer(table.buffer) if table.buffer else None) is not None:
+        raw = self.buffer(table.buffer) if table.buffer else None
+        if raw is None and table.sparsity is not None:  # all of it is zero
+            raw = np.empty(0, np.uint8)
+        if raw is not None:
             with located(f"tensor '{name}'"):
                 value.data = None if value.is_state else self.elements(raw, tensor, table.sparsity)
             is_plain = value.data is not None and tensor.dtype.has_numpy and table.sparsity is None

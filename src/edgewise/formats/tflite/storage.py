@@ -68,10 +68,15 @@ def _blocked_axes(shape: Shape, blocks: dict[int, int]) -> tuple[list[int], list
     return [size for size, _ in axes], [stride for _, stride in axes]
 
 
+def _start_of(vector: Table, most: int) -> Array:
+    """No more than can matter, since many tensors may share one long vector."""
+    values = getattr(vector, "values", None)
+    return np.asarray([] if values is None else values[:most], np.int32)
+
+
 def _listed(level: Table, parents: int, size: int) -> tuple[Array, Array]:
     """How many indices each parent has, and all of them."""
-    ends, indices = (getattr(vector, "values", None) for vector in (level.arraySegments, level.arrayIndices))
-    ends, indices = (np.asarray([] if vector is None else vector, np.int32) for vector in (ends, indices))
+    ends, indices = _start_of(level.arraySegments, parents + 2), _start_of(level.arrayIndices, parents * size)
     counts = np.diff(ends.astype(np.int64))
     adds_up = len(ends) == parents + 1 and ends[0] == 0 and ends[-1] <= len(indices)
     require(adds_up and np.all((counts >= 0) & (counts <= size)), "its sparse segments do not add up")
