@@ -35,6 +35,7 @@ OLD = [
     case("Gemm", ROWS[0], noise(3, 5), noise(8, 1), opset=7, transA=1, alpha=0.5),
     case("GroupNormalization", IMAGE, noise(2), noise(2, seed=1), opset=18, num_groups=2),
     case("Hardmax", IMAGE, opset=11),
+    case("ImageScaler", IMAGE, opset=7, scale=0.5, bias=[1.0, 2.0, 3.0, 4.0]),
     case("LogSoftmax", IMAGE, opset=11, axis=2),
     case("Softmax", IMAGE, opset=9),
     case("Pad", IMAGE, opset=7, pads=[0, 0, 1, -2, 0, 1, 2, 0], value=1.5),
@@ -73,6 +74,7 @@ IN, OUT = (np.float32(0.02), np.uint8(120)), (np.float32(0.03), np.uint8(100))
 # Of 7 bits, since the runtime's products of whole bytes saturate on AVX2.
 WEIGHTS, FILTERS = noise(6, 4, dtype=np.int8) // 2, noise(4, 2, 3, 3, dtype=np.int8) // 2
 EACH = floats(0.002, 0.003, 0.004, 0.005), np.zeros(4, np.int8)
+NIBBLES, BLOCKS = (noise(4, 3, 8, dtype=np.uint8), noise(4, 3)), {"N": 4, "K": 40, "block_size": 16, "bits": 4}
 BIAS = np.array([5000, -3000, 0, 700], np.int32)
 
 QUANTISED = [
@@ -81,6 +83,8 @@ QUANTISED = [
     case("com.microsoft.DequantizeLinear", BYTES, *IN),
     case("com.microsoft.DynamicQuantizeMatMul", IMAGE, WEIGHTS, *EACH, CHANNELS),
     case("com.microsoft.MatMulIntegerToFloat", BYTES, WEIGHTS, IN[0], EACH[0], IN[1], EACH[1], CHANNELS),
+    case("com.microsoft.MatMulNBits", noise(3, 40), *NIBBLES, **BLOCKS),
+    case("com.microsoft.MatMulNBits", noise(3, 40), *NIBBLES, noise(4, 2, dtype=np.uint8), None, CHANNELS, **BLOCKS),
     case("com.microsoft.QGemm", BYTES[0, 0], *IN, WEIGHTS.T, *EACH, BIAS, *OUT, transB=1, alpha=0.5),
     case("com.microsoft.QLinearAdd", BYTES, *IN, BYTES[:, ::-1], *OUT, *OUT),
     case("com.microsoft.QLinearAveragePool", BYTES, *IN, *OUT, kernel_shape=[2, 3], channels_last=1),

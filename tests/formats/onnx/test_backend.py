@@ -107,7 +107,7 @@ def test_the_engine_on_a_case_of_each_family(included):
 
 def test_every_standard_operator_has_a_case(included):
     tested = {kind for case in included for kind in kinds(case.model.graph)}
-    assert {name for name in CLAIMED - tested if onnx.defs.has(name)} <= {"SimplifiedLayerNormalization"}
+    assert not {name for name in CLAIMED - tested if onnx.defs.has(name)}
 
 
 @pytest.mark.parametrize("exclusion", EXCLUSIONS, ids=lambda each: each["cases"])

@@ -56,6 +56,19 @@ def test_a_counted_loop_has_known_shapes():
     assert [value.shape for value in assert_agrees(loop(), X).graph.outputs] == [X.shape, (3,)]
 
 
+@pytest.mark.parametrize("start", [1, 50, 200])
+def test_a_loop_stops_when_its_condition_fails(start):
+    text = """
+    g (float[1] x) => (float[1] y) <float[1] limit = {100}> {
+        go = Less(x, limit)
+        y = Loop("", go, x) <body = b (int64 i, bool[1] c, float[1] s) => (bool[1] d, float[1] t) {
+            t = Add(s, s)
+            d = Less(t, limit)
+        }>
+    }"""
+    assert_agrees(parsed(text), np.float32([start]))
+
+
 @pytest.mark.parametrize("indices", [((0, 1), (1, 3)), (1, 7)])
 def test_sparse_weights_count_as_stored(indices):
     assert assert_agrees(sparse(indices), X).parameter_bytes == 8 + np.int64(indices).nbytes

@@ -40,6 +40,13 @@ def batch_norm(at: Site, x: Value, scale: Value, shift: Value, mean: Value, vari
     return [idioms.reshape(at.net, normal, shape), *running]
 
 
+@rule("ImageScaler", real=True)
+def scale_image(at: Site, x: Value) -> Value:
+    """Never standard, but converters from Core ML begin a model with it."""
+    scale, shift = (np.array(each, x.dtype.numpy) for each in (at.real("scale", 1.0), at.listed("bias", float) or 0))
+    return idioms.channel_affine(at.net, x, Value.constant(scale), Value.constant(shift))
+
+
 @rule("InstanceNormalization", real=True)
 def instance_norm(at: Site, x: Value, scale: Value, shift: Value) -> Value:
     return idioms.instance_norm(at.net, x, scale, shift, _epsilon(at))

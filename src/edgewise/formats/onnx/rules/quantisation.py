@@ -7,13 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise import ops
+from edgewise.errors import UnsupportedError
 from edgewise.formats import idioms
 from edgewise.formats.onnx.rules import convolution, elementwise, matrices, normalisation, pooling, recurrent, shapes
 from edgewise.formats.onnx.rules.registry import rule
-from edgewise.formats.onnx.rules.scales import centred, dequantise, quantise
+from edgewise.formats.onnx.rules.scales import centred, dequantise, quantise, spread
 from edgewise.formats.onnx.rules.site import Site
 from edgewise.graph import DType, Operator, Value
 from edgewise.ops.common import require, require_rank
+from edgewise.units import ceil_div
 
 _ROWS, _COLUMNS = -2, -1
 """The axes that a vector of scales follows, in the left and the right operand of a product."""
@@ -99,6 +101,30 @@ def matmul_to_float(
 def dynamic_matmul(at: Site, a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None) -> Value:
     steps, scale, zero = quantize_by_range(at, a)
     return matmul_to_float(at, steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+@rule("com.microsoft.MatMulNBits", real=True)
+def blocked_matmul(
+    at: Site, x: Value, packed: Value, scales: Value, zeros: Value | None, groups: Value | None, bias: Value | None
+) -> Value:
+    """The weights are [N, blocks of K, bytes], with a scale and a zero point for each block."""
+    channels, depth, block, bits = (at.integer(name) for name in ("N", "K", "block_size", "bits"))
+    if groups or bits not in (2, 4, 8):
+        raise UnsupportedError("edgewise needs 2, 4 or 8 bits, in blocks of neighbouring weights")
+    require(min(channels, depth, block) > 0, "its sizes must be positive")
+
+    def unpacked(stored: Value, count: int) -> Value:
+        """[N, count], low bits first."""
+        rows = idioms.cast(at.net, idioms.reshape(at.net, stored, (channels, -1, 1)), DType.FLOAT32)
+        if stored.dtype is DType.UINT8:
+            rows = at.apply(ops.FloorDiv(), rows, np.exp2(np.arange(0, 8, bits, dtype=np.float32)))
+            rows = at.apply(ops.FloorMod(), rows, 2**bits)
+        return idioms.slice_axes(at.net, idioms.reshape(at.net, rows, (channels, -1)), {1: slice(count)})
+
+    scales = idioms.reshape(at.net, scales, (channels, ceil_div(depth, block)))
+    middle = unpacked(zeros, scales.shape[1]) if zeros else Value.constant(np.array(2 ** (bits - 1), np.float32))
+    steps = centred(at, unpacked(packed, depth), middle, 1, block)
+    return idioms.linear(at.net, x, at.apply(ops.Mul(), steps, spread(at, scales, steps, 1, block)), bias)
 
 
 @rule("com.microsoft.QGemm")

@@ -19,7 +19,7 @@ def dequantise(at: Site, x: Value, scale: Value, zero: Value | None, axis: int =
     _check(x.dtype, scale, zero)
     if not block and (quantization := _constant(x, scale, zero, axis)):
         return at.apply(ops.Dequantize(), at.net.apply(ops.Reinterpret(), x, quantization=quantization))
-    return at.apply(ops.Mul(), centred(at, x, zero, axis, block), _spread(at, scale, x, axis, block))
+    return at.apply(ops.Mul(), centred(at, x, zero, axis, block), spread(at, scale, x, axis, block))
 
 
 def quantise(
@@ -31,15 +31,15 @@ def quantise(
     if not block and (quantization := _constant(x, scale, zero, axis)):
         steps = at.net.apply(ops.Quantize(dtype=dtype, ties_to_even=True), x, quantization=quantization)
         return at.apply(ops.Reinterpret(), steps)
-    steps = at.apply(ops.Round(), at.apply(ops.Div(), x, _spread(at, scale, x, axis, block)))
-    steps = at.apply(ops.Add(), steps, _spread(at, zero, x, axis, block)) if zero else steps
+    steps = at.apply(ops.Round(), at.apply(ops.Div(), x, spread(at, scale, x, axis, block)))
+    steps = at.apply(ops.Add(), steps, spread(at, zero, x, axis, block)) if zero else steps
     return idioms.cast(at.net, idioms.clip(at.net, steps, *dtype.limits), dtype)
 
 
 def centred(at: Site, x: Value, zero: Value | None, axis: int, block: int = 0) -> Value:
     """x - zero, in float32."""
     real = idioms.cast(at.net, x, DType.FLOAT32)
-    return at.apply(ops.Sub(), real, _spread(at, zero, x, axis, block)) if zero else real
+    return at.apply(ops.Sub(), real, spread(at, zero, x, axis, block)) if zero else real
 
 
 def _check(dtype: DType, scale: Value, zero: Value | None) -> None:
@@ -62,7 +62,7 @@ def _constant(x: Value, scale: Value, zero: Value | None, axis: int) -> Quantiza
     return Quantization.of(scale.data, zeros.ravel(), axis)
 
 
-def _spread(at: Site, parameter: Value, x: Value, axis: int, block: int) -> Value:
+def spread(at: Site, parameter: Value, x: Value, axis: int, block: int) -> Value:
     """A scale or a zero point in float32, shaped to broadcast against x."""
     real = idioms.cast(at.net, parameter, DType.FLOAT32)
     if parameter.type.size == 1:
