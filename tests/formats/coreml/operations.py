@@ -42,8 +42,7 @@ for name in ("softplus", "softsign", "square", "tanh", "shape", "flatten2d", "re
 for name in ("acos", "asin", "atanh", "tan"):
     op(name, UNIT)
 op("sqrt", POSITIVE)
-op("log", POSITIVE, epsilon=0.25, targets=PROGRAM)
-for name in ("inverse", "rsqrt"):
+for name in ("inverse", "log", "rsqrt"):
     op(name, POSITIVE, epsilon=0.25)
 for name in ("elu", "leaky_relu", "threshold", "thresholded_relu"):
     op(name, IMAGE, alpha=0.3)

@@ -53,7 +53,13 @@ def test_a_model_that_is_no_network_is_named():
         decoded(spec)
 
 
-def test_missing_weights_leave_the_shapes(tmp_path, files):
+@pytest.mark.parametrize("is_quantised", [False, True])
+def test_missing_weights_leave_the_shapes(tmp_path, is_quantised):
+    def linear(x):
+        steps = mb.constexpr_blockwise_shift_scale(data=np.int8(W), scale=noise(8, 2))
+        return mb.linear(x=x, weight=steps if is_quantised else W)
+
+    files = coreml.encode_package(read(converted(linear, [X])))
     whole = coreml.read_package(write_folder(tmp_path, files))
     assert (whole.source.missing, whole.source.side_bytes) == (None, len(files[WEIGHTS]))
     (tmp_path / WEIGHTS).unlink()

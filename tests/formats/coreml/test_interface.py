@@ -80,6 +80,26 @@ def test_a_mapped_output_follows_a_larger_input():
     assert [each.shape for each in run(decoded(two_layers().spec), noise(3, 5, 4))] == [(3, 5, 4)] * 2
 
 
+def test_integers_come_in_and_go_out_as_declared():
+    builder = network({"x": (2,)}, {"y": (2,), "twice": (2,)})
+    builder.add_elementwise("half", ["x"], "y", "MULTIPLY", 0.5)
+    builder.add_elementwise("double", ["y"], "twice", "MULTIPLY", 4.0)
+    for feature in (*builder.spec.description.input, *builder.spec.description.output):
+        feature.type.multiArrayType.dataType = feature.type.multiArrayType.INT32
+    results = ops.interpret(decoded(builder.spec).graph, [ints(3, 8)])
+    assert [(each.dtype, each.tolist()) for each in results] == [(np.int32, [1, 4]), (np.int32, [6, 16])]
+
+
+def test_the_default_function_is_the_one_that_is_read(tmp_path):
+    functions = ct.utils.MultiFunctionDescriptor()
+    parts = {n: converted(lambda x, n=n: mb.add(x=x, y=noise(20, seed=n)), [noise(20)]) for n in (1, 2)}
+    for n, part in parts.items():
+        functions.add_function(part.package_path, "main", f"plus_{n}")
+    functions.default_function_name = "plus_2"
+    ct.utils.save_multifunction(functions, str(tmp_path / "both.mlpackage"))
+    assert_close(run(coreml.read_package(tmp_path / "both.mlpackage"), noise(20)), noise(20) + noise(20, seed=2))
+
+
 def test_state_lasts_from_run_to_run():
     def accumulate(x, total):
         return mb.coreml_update_state(state=total, value=mb.add(x=mb.read_state(input=total), y=x))

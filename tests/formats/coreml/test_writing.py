@@ -18,7 +18,7 @@ from formats.coreml.building import (
 )
 
 from edgewise import ops
-from edgewise.errors import UnsupportedError
+from edgewise.errors import ModelError, UnsupportedError
 from edgewise.formats import coreml
 from edgewise.graph import Node, Value
 
@@ -120,6 +120,15 @@ def test_a_constant_that_outgrows_float16_is_refused():
     model = read(converted(twice(lambda: np.float16(W), np.float16), [np.float16(X)], "iOS16"))
     with pytest.raises(UnsupportedError, match="outgrown float16"):
         coreml.encode_package(with_constant(model, model.graph.nodes[0].inputs[1], W * 1e6))
+
+
+def test_a_constant_that_contradicts_its_declared_type_is_not_rewritten():
+    spec = converted(lambda x: mb.add(x=x, y=np.float32([1.5])), [X]).get_spec()
+    constant = spec.mlProgram.functions["main"].block_specializations["CoreML8"].operations[0]
+    constant.outputs[0].type.tensorType.dataType = ct.proto.MIL_pb2.INT32
+    model = decoded(spec)
+    with pytest.raises(ModelError, match="type that it declares"):
+        coreml.encode_package(with_constant(model, model.graph.nodes[0].inputs[1], np.float32([2.5])))
 
 
 def test_one_reader_of_a_shared_constant_can_have_its_own(tmp_path):

@@ -70,6 +70,7 @@ def write_constant(message: Message, value: Value, blobs: BlobWriter | None) -> 
     element = element_of(message.type)
     if element is None or element.bits < 8:
         raise UnsupportedError(f"edgewise cannot write constant '{value.name}' in its type; leave it as it was")
+    require(tensor_type(message.type) == value.type, f"constant '{value.name}' is not of the type that it declares")
     if element.stored == "<f2" and not fits_half(value.array):
         raise UnsupportedError(f"constant '{value.name}' has outgrown float16; convert the model in float32 first")
     if blobs and element.blob_code:

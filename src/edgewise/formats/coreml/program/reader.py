@@ -32,6 +32,7 @@ PROCEDURES = {
 """With their parameters, in the order of the core operator's inputs."""
 
 _WITHOUT_EFFECT = {"validate_indices"}  # indices are always checked
+_MAX_OPTION = 2**18  # elements; far more than any list of labels or of scales
 
 Scope = ChainMap[str, Value]
 
@@ -173,6 +174,7 @@ def _options(operands: Sequence[_Operand]) -> dict[str, object]:
     """A parameter with several operands gives a tuple of all their elements."""
     grouped: dict[str, list[Value]] = {}
     for each in operands:
+        require(each.value.type.size <= _MAX_OPTION, f"its parameter '{each.parameter}' is {each.value.type}")
         grouped.setdefault(each.parameter, []).append(each.value)
     return {
         name: values[0].array.item()

@@ -174,7 +174,7 @@ def unary_layer(
         "INVERSE": lambda: inverse(net, x, epsilon=epsilon),
         "POWER": lambda: net.apply(ops.Pow(), x, alpha),
         "EXP": lambda: net.apply(ops.Exp(), x),
-        "LOG": lambda: net.apply(ops.Log(), x),
+        "LOG": lambda: log(net, x, epsilon=epsilon),
         "ABS": lambda: net.apply(ops.Abs(), x),
         "THRESHOLD": lambda: threshold(net, x, alpha=alpha),
     }
