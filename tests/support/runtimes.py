@@ -61,6 +61,9 @@ def micro_accepts(content, arena=2**24, *, invoke=False):
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             interpreter = runtime.Interpreter.from_bytes(content, arena_size=arena)
             if invoke:
+                for index in range(len(unpacked(content).subgraphs[0].inputs)):  # else they hold the arena's leavings
+                    details = interpreter.get_input_details(index)
+                    interpreter.set_input(np.zeros(details["shape"], details["dtype"]), index)
                 interpreter.invoke()
             os._exit(0)
         finally:

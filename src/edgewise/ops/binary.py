@@ -151,14 +151,14 @@ class Prelu(Binary):
 
 
 class Comparison(Binary):
-    """Quantised sides are compared as real numbers, rounded to 8 fraction bits."""
+    """8-bit quantised sides are compared as real numbers, rounded to 8 fraction bits; wider ones, as stored."""
 
     def infer(self, a: Value, b: Value) -> TensorType:
         require_same_dtype(a, b)
         return TensorType(DType.BOOL, broadcast(a, b))
 
     def reference(self, out: TensorType, a: Value, b: Value) -> Array:
-        if a.type.is_quantized and b.type.is_quantized and a.dtype.bits <= 16:
+        if a.type.is_quantized and b.type.is_quantized and a.dtype.bits == 8:
             return self.real(*(fp.Multiplier.of(x.type.scale).apply(centred(x) << 8) for x in (a, b)))
         return self.real(a.array, b.array)
 

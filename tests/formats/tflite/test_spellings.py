@@ -1,5 +1,6 @@
 """The tables of operators: that they are complete, and that the runtimes accept what is written from them."""
 
+import re
 import tomllib
 from importlib import resources
 
@@ -9,19 +10,22 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from edgewise import Builder, formats, ops
 from edgewise.formats import tflite
-from edgewise.formats.tflite.operators import SPELLINGS, why_unwritable
+from edgewise.formats.tflite.operators import SPELLINGS, encode_operator, operator_name, why_unwritable
 
 from support import tables
-from support.cases import ALL_CASES, build
+from support.cases import ALL_CASES, CASES, build
 from support.runtimes import assert_agree, inputs_for, litert, packed, reference_files, unpacked
 
 NAMES = {name for names in tflite.operator_names().values() for name in names}
+_MICRO = tomllib.loads(resources.files("edgewise.devices.micro").joinpath("reference.toml").read_text())
+CATALOGUE = {name: entry for name, entry in _MICRO["operators"].items() if not name.startswith("Signal")}
+BROKEN_ON_MICRO = {("GREATER", "int16"), ("SPACE_TO_BATCH_ND", "int8")}
+"""Its kernels read parameters that it never sets: one is always false, and the other pads with what the arena held."""
 COMPILED = {"edgetpu-custom-op", "ethos-u"}
 
 
 def test_every_operator_has_a_case():
     models = [build(name, 0) for name in ALL_CASES] + [build("lstm_variant-float32", seed) for seed in range(4)]
-    models += [build("pad-int8", seed) for seed in range(4)]
     read = [formats.decode(formats.encode(model)) for model in models]
     assert {node.kind for model in read for graph in model.graphs for node in graph.nodes} == NAMES - {"DENSIFY"}
     kinds = {type(node.op) for model in models for graph in model.graphs for node in graph.nodes}
@@ -29,8 +33,22 @@ def test_every_operator_has_a_case():
 
 
 def test_every_operator_of_tflite_micro_is_defined():
-    catalogue = tomllib.loads(resources.files("edgewise.devices.micro").joinpath("reference.toml").read_text())
-    assert {name for name in catalogue["operators"] if not name.startswith("Signal")} <= NAMES
+    assert set(CATALOGUE) <= NAMES
+
+
+def test_every_number_format_of_tflite_micro_has_a_case():
+    tested = set()
+    for name in CASES:
+        for node in build(name, 0).graph.nodes:
+            kind = operator_name(encode_operator(node)[0])
+            tested |= {(kind, v.dtype) for v in node.operands[CATALOGUE[kind].get("operand", 0) :][:1]}
+    listed = {
+        (kind, dtype)
+        for kind, entry in CATALOGUE.items()
+        for types in entry.get("types", ())
+        for dtype in re.split("[:>]", types)[0].split("|")
+    }
+    assert listed - tested == BROKEN_ON_MICRO
 
 
 @pytest.mark.parametrize("path", reference_files("*.tflite"))

@@ -31,7 +31,10 @@ def _binary(kind, micro, litert=""):
 
 
 def _comparison(kind):
-    @case("float32 int8 int32 int64", "uint8", name=kind.__name__)
+    on_micro = "bool" if kind in (ops.Equal, ops.NotEqual) else ""
+    on_litert = "int16" if kind in (ops.Less, ops.GreaterEqual) else ""
+
+    @case(f"float32 int8 int32 int64 {on_micro}", f"uint8 {on_litert}", name=kind.__name__)
     def comparison(m):
         x = m.input([3, m.between(1, 200)])
         return m.net.apply(kind(), x, m.pick(x, m.input(x.shape[1:]), m.input(x.shape, x.type.quantization)))
@@ -64,7 +67,7 @@ for each in (ops.Maximum, ops.Minimum):
     _binary(each, "float32 int8 int16 int32 int64", "uint8")
 for each in (ops.LogicalAnd, ops.LogicalOr):
     _binary(each, "bool")
-_binary(ops.SquaredDifference, "float32 int8 int16")
+_binary(ops.SquaredDifference, "float32 int8 int16 int32")
 for each in (ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual):
     _comparison(each)
 _division(ops.Div, "float32 int8 int32")
@@ -147,7 +150,7 @@ def add_n(m):
     )
 
 
-@case("float32 int8 int16 int32 bool")
+@case("float32 int8 int16 int32 uint32 bool")
 def cast(m):
     targets = {"float32": ["int16", "int32"], "bool": ["float32", "int32"]}.get(m.dtype, ["float32", "int8", "int32"])
     return m.net.apply(ops.Cast(dtype=DType(m.pick(*targets))), m.plain(m.shape(), m.dtype))
@@ -167,6 +170,14 @@ def quantize_by_axis(m):
     scales, zero_points = m.rng.uniform(0.05, 0.2, x.shape[axis]), m.rng.integers(-9, 9, x.shape[axis])
     steps = m.net.apply(ops.Quantize(), x, quantization=Quantization.of(scales, zero_points, axis))
     return m.net.apply(ops.Dequantize(), steps)
+
+
+@case("int8 int16 int32")
+def quantize_with_int32(m):
+    to = m.pick(DType.INT8, DType.INT16) if m.dtype == "int32" else DType.INT32
+    wide = Quantization.of(m.rng.uniform(1e-4, 1e-3), m.between(-9, 9))
+    x = m.input(m.shape(), m.range() or wide)
+    return m.net.apply(ops.Quantize(dtype=to), x, quantization=m.range(dtype=to) or wide)
 
 
 @case("uint8")

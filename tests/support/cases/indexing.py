@@ -47,7 +47,7 @@ def hybrid_embedding(m):
     return m.net.apply(ops.EmbeddingLookup(dtype=DType.FLOAT32), _positions(m, 5, 9), table)
 
 
-@case("float32 int8")
+@case("float32 int8 int16 int32")
 def update_slice(m):
     x = m.input(m.shape())
     update = m.input([m.between(1, size) for size in x.shape], x.type.quantization)
@@ -77,18 +77,18 @@ def broadcast_to(m):
     return m.net.apply(ops.BroadcastTo(), m.input([m.pick(1, size) for size in shape]), [2, *shape])
 
 
-@case("int32")
+@case("int32 int64")
 def broadcast_shapes(m):
     shape = m.shape(2)
-    return m.net.apply(ops.BroadcastShapes(), [m.pick(1, size) for size in shape], shape[1:])
+    return m.net.apply(ops.BroadcastShapes(), m.constant([m.pick(1, size) for size in shape]), m.constant(shape[1:]))
 
 
-@case("float32 int8")
+@case("float32 int8 int32")
 def fill(m):
     return m.net.apply(ops.Fill(), m.shape(), m.input(()))
 
 
-@case("float32 int8")
+@case("float32 int8 int32 int64")
 def zeros_like(m):
     return m.net.apply(ops.ZerosLike(), m.input(m.shape()))
 

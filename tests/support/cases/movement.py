@@ -8,15 +8,18 @@ from edgewise.graph import Value
 from support.cases.maker import case
 
 
-@case("float32 int8 int16")
-def pad(m):
-    x = m.input(m.shape())
-    amounts = [[m.pick(0, 0, 1, 3), m.pick(0, 0, 2)] for _ in x.shape]
-    fill = Value.constant(np.array([-7], m.dtype), "fill", x.type.quantization)
-    return m.net.apply(ops.Pad(), x, amounts, *m.pick([], [fill]))
+@case("float32 int8 int16 int32")
+def pad(m, *fill):
+    x = m.input(m.shape(), *(each.type.quantization for each in fill))
+    return m.net.apply(ops.Pad(), x, [[m.pick(0, 0, 1, 3), m.pick(0, 0, 2)] for _ in x.shape], *fill)
 
 
-@case()
+@case("float32 int8 int16 int32")
+def pad_with_fill(m):
+    return pad(m, Value.constant(np.array([-7], m.dtype), "fill", m.range()))
+
+
+@case("float32 int8 int16 int32 int64 bool")
 def concat(m):
     shape, shared = m.shape(), m.range()
     axis = m.between(-len(shape), len(shape) - 1)
@@ -24,7 +27,7 @@ def concat(m):
     return m.net.apply(ops.Concat(axis=axis), *(m.input(each, shared) for each in shapes))
 
 
-@case()
+@case("float32 int8 int16 int32 int64")
 def stack(m):
     shape, shared = m.shape(1, 3), m.range()
     return m.net.apply(
@@ -32,13 +35,13 @@ def stack(m):
     )
 
 
-@case()
+@case("float32 int8 int16")
 def transpose(m):
     x = m.input(m.shape())
     return m.net.apply(ops.Transpose(), x, m.rng.permutation(x.rank).tolist())
 
 
-@case()
+@case("float32 int8 int16 int32 bool")
 def block_slice(m):
     x = m.input(m.shape())
     begin = [m.between(0, size - 1) for size in x.shape]
@@ -46,7 +49,7 @@ def block_slice(m):
     return m.net.apply(ops.Slice(), x, begin, sizes)
 
 
-@case()
+@case("float32 int8 int16 int32 bool")
 def strided_slice(m):
     x = m.input(m.shape(2))
     strides = [1, *(m.pick(1, 1, 2, -1, -3) for _ in x.shape[1:])]
@@ -65,7 +68,7 @@ def squeeze(m):
     return m.net.apply(ops.Squeeze(axes=m.pick(None, (0,), (-2, 0))), m.input([1, 3, 1, m.between(2, 40)]))
 
 
-@case()
+@case("float32 int8 int16")
 def expand_dims(m):
     x = m.input(m.shape(1, 3))
     return m.net.apply(ops.ExpandDims(), x, [m.between(-x.rank - 1, x.rank)])
@@ -91,7 +94,7 @@ def rank_of(m):
     return m.net.apply(ops.RankOf(), m.input(m.shape()))
 
 
-@case("float32 int8")
+@case("float32 int8 int16 uint8 int32 int64 bool")
 def reverse(m):
     x = m.input(m.shape())
     first = m.between(0, x.rank - 1)
@@ -105,7 +108,7 @@ def mirror_pad(m):
     return m.net.apply(ops.MirrorPad(repeats_edge=repeats_edge), x, amounts)
 
 
-@case("float32 int8")
+@case("float32 int8 int16 int32")
 def split(m):
     shape, count = m.shape(), m.between(1, 4)
     axis = m.between(-len(shape), len(shape) - 1)
@@ -113,7 +116,7 @@ def split(m):
     return m.net.apply_all(ops.Split(count=count), np.int32(axis), m.input(shape))
 
 
-@case("float32 int8")
+@case("float32 int8 int16 int32")
 def split_by_sizes(m):
     shape, sizes = m.shape(), [m.between(1, 4) for _ in range(m.between(1, 4))]
     axis = m.between(-len(shape), len(shape) - 1)
@@ -121,7 +124,7 @@ def split_by_sizes(m):
     return m.net.apply_all(ops.SplitBySizes(), m.input(shape), [m.pick(-1, sizes[0]), *sizes[1:]], np.int32(axis))
 
 
-@case("float32 int8")
+@case("float32 int8 int16 int32")
 def unstack(m):
     x = m.input([*m.shape(1, 2), 3])
     return m.net.apply_all(ops.Unstack(axis=m.pick(-1, -x.rank, x.rank - 1)), x)
