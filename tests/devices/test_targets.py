@@ -9,8 +9,9 @@ MINE = 'version = 1\nextends = "rp2350"\n\n[ram]\nsize = "96KiB"\n'
 
 
 def test_every_built_in_figure_has_a_source():
-    facts = [fact for target in edgewise.targets() for fact in (target.ram, target.flash, target.runtime) if fact]
-    assert len(facts) == 3 * 8 + 1
+    keys = "ram", "flash", "external_ram", "processor", "runtime"
+    facts = [fact for target in edgewise.targets() for key in keys if (fact := getattr(target, key))]
+    assert len(facts) >= 4 * 10
     assert all(fact.source for fact in facts)
 
 
@@ -33,6 +34,10 @@ def test_a_changed_runtime_is_no_longer_called_measured(tmp_path):
         (MINE.replace("size", "sise"), "unknown field `sise` at `ram`"),
         (MINE + '[runtime]\nkernels = "fast"\n', "'fast' at `runtime.kernels`"),
         (MINE + "[runtime]\npointer_bits = 64\n", "only with pointer_bits = 32"),
+        (MINE + '[runtime]\noverlaps = ["all"]\n', "'all' at `runtime.overlaps"),
+        (MINE + '[processor]\nfamily = "z80"\n', "`processor.family` must be one of cortex-m0"),
+        (MINE + "[processor]\nclock_mhz = 0\n", "at `processor.clock_mhz`"),
+        (MINE + '[runtime]\nkind = "xcore-opt"\n', "`processor.family` must be one of xcore"),
         (MINE.replace("rp2350", "rp235"), "did you mean 'rp2350'"),
         (MINE.replace("= 1", "= 2"), "upgrade edgewise"),
         ("version = 1\n", "missing required field `runtime`"),

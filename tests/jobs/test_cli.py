@@ -16,6 +16,7 @@ from edgewise import Builder, Quantization, cli, ops
 from edgewise.jobs.demo import demo_network
 
 from support import tables
+from support.effort import short_search  # noqa: F401
 from support.runtimes import assert_agree, inputs_for, micro, packed
 
 
@@ -49,9 +50,37 @@ def test_check_gives_the_verdict_the_peak_and_a_command_that_works(command, demo
 
 
 def test_fit_writes_its_best_even_when_that_is_not_enough(command, tmp_path):
-    status, out, _ = command("fit demo.tflite -t tflm-host --ram 50kB --flash 1000 -o best.tflite")
-    assert status == 1 and "No memory plan gets the arena under" in out and "of flash" in out.splitlines()[0]
+    status, out, _ = command("fit demo.tflite -t tflm-host --ram 30kB --flash 1000 -o best.tflite")
+    assert status == 1 and "Floor: " in out and "external RAM" in out and "of flash" in out.splitlines()[0]
     assert edgewise.load(tmp_path / "best.tflite").plan
+
+
+def test_fit_shows_what_less_ram_costs_in_time(command):
+    status, out, _ = command("fit demo.tflite -t rp2350 --ram 50kB -o small.tflite")
+    assert status == 0 and "RAM against time" in out and "too large" in out and out.count("written\n") == 1
+    assert len(out.splitlines()) <= 24
+
+
+def test_progress_goes_to_standard_error_on_a_terminal(command, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _, out, err = command("fit demo.tflite -t rp2350 --json -o small.tflite")
+    assert "Proving" in err and json.loads(out)["rewrite"]["fidelity"] == "identical"
+
+
+def test_check_warns_of_vela_only_for_a_file_with_a_plan(command):
+    command("fit demo.tflite -t rp2350 -o planned.tflite")
+    assert "Vela" in command("check planned.tflite -t rp2350").out
+    assert "Vela" not in command("check demo.tflite -t rp2350").out
+
+
+def test_models_that_fit_alone_may_not_fit_together(command):
+    assert command("check demo.tflite demo.tflite -t rp2350 --ram 80000").status == 0
+    status, out, _ = command("check demo.tflite demo.tflite -t rp2350 --ram 80000 --together")
+    assert status == 1 and "do not fit together on rp2350" in out
+    status, out, _ = command("check demo.tflite demo.tflite -t rp2350 --ram 90000 --together --json")
+    assert [way["fits"] for way in json.loads(out)["together"][0]["arrangements"]] == [True, False]
 
 
 def test_json_has_the_promised_keys_and_parts_that_add_up(command, demo_file):
@@ -59,7 +88,8 @@ def test_json_has_the_promised_keys_and_parts_that_add_up(command, demo_file):
     model, (host, board) = report["model"], report["targets"]
     assert (report["version"], model["format"], model["operators"], model["macs"]) == (1, "tflite", 14, 2_596_864)
     assert model["parameter_bytes"] + model["graph_bytes"] == demo_file.stat().st_size
-    assert [board[key] for key in ("name", "fits", "latency_ms", "fallback", "advice")] == ["ra8d1", True, None, [], []]
+    assert [board[key] for key in ("name", "fits", "fallback", "advice")] == ["ra8d1", True, [], []]
+    assert host["latency_ms"] is None and board["latency_ms"] == pytest.approx(sum(board["operator_ms"]))
     assert host["arena_bytes"] == sum(
         host["arena"][part] for part in ("activations", "scratch", "persistent", "loading")
     )
@@ -70,10 +100,13 @@ def test_json_has_the_promised_keys_and_parts_that_add_up(command, demo_file):
     [
         "check demo.tflite demo.tflite",
         "fit demo.tflite -t rp2040 -o out.tflite",
+        "fit demo.tflite -t xcore-ai --smallest --max-extra-macs 5% -o out.tflite",
+        "check demo.tflite demo.tflite --together",
+        "check demo.tflite -t xcore-ai-lpddr --operators",
         "bench demo.tflite --runs 2",
         "run demo.tflite --input x.npy",
         "targets",
-        "targets rp2040",
+        "targets rp2040 xcore-ai-lpddr",
         "demo",
     ],
 )
@@ -150,11 +183,13 @@ RUN = "run demo.tflite --input bad -o out"
         (FIT, b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "bad: this is a Git LFS pointer"),
         (FIT, b"<!DOCTYPE html><html>", "bad: this is an HTML page"),
         (FIT, b"\x89HDF\r\n\x1a\n" + bytes(99), "bad: this is a Keras"),
-        (FIT, b"some notes of mine", "bad: this is not a TFLite model"),
+        (FIT, b"some notes of mine", "bad: this is not a TFLite"),
         ("fit demo.tflite -o out", None, "required: -t/--target; see `edgewise fit --help`"),
         ("check .", None, "this is a folder"),
         ("fit demo.tflite -t stm32h7 -o out", None, "did you mean 'stm32h743'"),
         ("fit demo.tflite -t rp2040 --ram lots -o out", None, "'lots' is not a size"),
+        ("fit demo.tflite -t rp2040 --max-extra-macs 15 -o out", None, "'15' is not a share"),
+        ("fit demo.tflite -t rp2040 --max-extra-macs nan% -o out", None, "'nan%' is not a share"),
         ("fit demo.tflite -t rp2040 -o demo.tflite", None, "would replace an input"),
         ("fit demo.tflite -t rp2040 -o nowhere/out", None, "the folder nowhere does not exist"),
         ("check demo.tflite --shape x=1x2", None, "there is no input 'x'"),

@@ -110,7 +110,8 @@ def _on_ram(found: Assessment, model: Model, *, is_fitted: bool) -> Iterator[str
         if interface > room:
             yield f"The model's inputs or outputs alone take {interface:,} B, where the runtime leaves {room:,} B."
         if any(value.rank == 4 for value in model.graph.inputs) and needed > room:
-            yield f"An input with at most {math.floor(100 * math.sqrt(room / needed))}% of the height and width may fit."
+            share = math.floor(100 * math.sqrt(room / needed))
+            yield f"An input with at most {share}% of the height and width may fit."
     if _is_float(model):
         yield f"In int8 the peak would be about {found.peak.bytes // 4:,} B."
     yield "Otherwise split it over several devices, or put the arena in external RAM (--ram sets the size)."

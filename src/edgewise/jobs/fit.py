@@ -1,5 +1,6 @@
 """Make a model fit, and prove that it is still the same model."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -134,6 +135,8 @@ class _Fitting:
         content = formats.encode(
             search.without_free_axes(chosen.model) if repairs or shrunk.chosen.design else chosen.model
         )
+        if result.before.fits and len(content) > (self.toolchain.target.flash_limit or math.inf):
+            return unchanged("it fits as it is, and a form with a smaller arena would not fit in flash")
         self.progress("Proving", 0)
         try:
             is_rounded = any(each.fidelity != "identical" for each in repairs)

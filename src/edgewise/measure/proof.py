@@ -84,7 +84,14 @@ def _samples(model: Model) -> Iterator[list[Array]]:
     nodes = [node for graph in model.graphs for node in graph.nodes]
     has_state = any(isinstance(n.op, ops.ReadVariable) or any(v.is_state for v in n.operands) for n in nodes)
     for seed in range(STATEFUL_RUNS if has_state else len(POISONS)):
-        yield [random_array(value.type, (seed, i)) for i, value in enumerate(model.graph.inputs)]
+        arrays = [random_array(value.type, (seed, i)) for i, value in enumerate(model.graph.inputs)]
+        yield [_patchy(array) if seed % 2 and array.ndim == 4 else array for array in arrays]
+
+
+def _patchy(noise: Array) -> Array:
+    """To a network for pictures, all noise is alike: it averages out. Patches of colour reach further."""
+    long_axes = [np.arange(size) // (size // 6) if size >= 24 else np.arange(size) for size in noise.shape]
+    return np.asarray(noise[np.ix_(*long_axes)])
 
 
 def _agree(actual: Array, expected: Array) -> bool:

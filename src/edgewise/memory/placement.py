@@ -12,7 +12,7 @@ EFFORT = 1_000_000
 """The search's budget, in blocks placed and clashes looked at. It is no clock, so the result is repeatable."""
 _AMBITIONS = (1, 1, 0.5, 0.5, 0.25, 0.1)
 """For each round of the search, how much of the remaining gap to the lower bound it tries to close."""
-_REPAIRS_PER_BLOCK = 40
+_REPAIRS_PER_BLOCK = 15
 
 Offsets = list[int | None]
 
@@ -64,6 +64,7 @@ class _Packer:
         self.lasts = [max(buffers[i].last for i in block) for block in self.blocks]
         self.by_time = sorted(range(len(self.blocks)), key=self.firsts.__getitem__)
         self.ranks = {block: rank for rank, block in enumerate(self.by_time)}
+        self.is_top_heavy = [_is_top_heavy(block, sharing) for block in self.blocks]
         self.clashes = self._clashes(sharing)
         self.unit = math.gcd(*(buffer.size for buffer in buffers), *sharing.shifts, *sharing.trails.values()) or 1
         self.rng, self.work = random.Random(0), 0
@@ -90,13 +91,16 @@ class _Packer:
         for done, ambition in enumerate(_AMBITIONS):
             height = self.height(best) if done else self.bound
             goal = self.bound + int((height - self.bound) * (1 - ambition)) // self.unit * self.unit
-            attempts = [best] if done else []
-            if done % 2 == 0:
-                attempts += self.fresh_starts(goal)
-            repaired = self.repaired(
-                min(attempts, key=lambda each: self.excess(each, goal)), goal, effort * (done + 1) // len(_AMBITIONS)
-            )
-            best = min([*attempts, repaired], key=self.height)
+            until = effort * (done + 1) // len(_AMBITIONS)
+            entrants = [best] * bool(done) + [*self.fresh_starts(goal)] * (done % 2 == 0)
+            best = min(entrants, key=self.height)
+            # A start's worth shows only once its small blocks are mended, so the better half goes on each time.
+            for heats_left in range(len(entrants).bit_length() + 1, 0, -1):
+                if self.height(best) > goal:
+                    share = (until - self.work) // heats_left // len(entrants)
+                    entrants = [self.repaired(each, goal, self.work + share) for each in entrants]
+                    entrants.sort(key=lambda each: self.excess(each, goal))
+                    best, entrants = min([best, *entrants], key=self.height), entrants[: (len(entrants) + 1) // 2]
             if self.height(best) <= self.bound or self.work >= effort:
                 break
         return best
@@ -113,7 +117,7 @@ class _Packer:
         heights, firsts, lasts = self.heights, self.firsts, self.lasts
         blocks = range(len(self.blocks) - 1, -1, -1)  # ties as in the greedy planner
         largest_first = sorted(blocks, key=lambda i: -heights[i])
-        # What passes between two stretches of strips does best at alternate ends, with the work between them.
+        # A tensor that is made or freed strip by strip does best at the end where its longest-lived rows are.
         lasting = [i for i in self.by_time if len(self.blocks[i]) > 2 and lasts[i] - firsts[i] > 6]
         recipes: list[tuple[list[int], Iterable[int]]] = [
             (largest_first, ()),
@@ -123,7 +127,9 @@ class _Packer:
             (sorted(blocks, key=lambda i: (firsts[i] - lasts[i], -heights[i])), ()),
         ]
         if lasting:
-            recipes += [(lasting + largest_first, lasting[parity::2]) for parity in (0, 1)]
+            at_top = [i for i in lasting if self.is_top_heavy[i]]
+            others = [i for i in blocks if i not in lasting]
+            recipes += [(lasting + largest_first, at_top), (lasting + self.by_time, at_top + others)]
         for order, raised in recipes:
             offsets: Offsets = [None] * len(heights)
             self.put(offsets, order, set(raised), goal)
@@ -132,6 +138,8 @@ class _Packer:
                 return
 
     def repaired(self, start: Offsets, goal: int, until: int) -> Offsets:
+        if self.work >= until:
+            return start
         offsets, best, rng = start.copy(), start, self.rng
         culprits = {i for i in range(len(offsets)) if self.excess(offsets, goal, [i])}
         excess = least = self.excess(offsets, goal)
@@ -180,6 +188,15 @@ class _Packer:
                 top = goal - self.heights[i]
                 highest = top - _lowest((top - high, top - low) for low, high in taken) if i in raised else -1
                 offsets[i] = highest if highest >= 0 else _lowest(taken)
+
+
+def _is_top_heavy(block: list[int], sharing: Sharing) -> bool:
+    def moment(i: int) -> float:
+        buffer = sharing.buffers[i]
+        return (sum(sharing.span(i)) - low - high) * buffer.size * (buffer.last - buffer.first + 1)
+
+    low, high = min(sharing.span(i)[0] for i in block), max(sharing.span(i)[1] for i in block)
+    return sum(map(moment, block)) > 0
 
 
 def _merged(intervals: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -41,7 +41,10 @@ def _figures(result: FitResult, rewrite: Rewrite) -> Iterator[Sequence[Cell]]:
         ("  activations", before.arena.activations, after.arena.activations, gaps),
         ("Flash", before.flash_bytes, after.flash_bytes, ""),
     ):
-        yield name, size(old), size(new), dim(f"{new / (old or 1) - 1:+.1%}"), dim(note)
+        if before.obstacles and name != "Flash":
+            yield name, dim("did not run"), size(new), "", dim(note)
+        else:
+            yield name, size(old), size(new), dim(f"{new / (old or 1) - 1:+.1%}"), dim(note)
     if before.latency_ms and after.latency_ms:
         change = dim(f"{after.latency_ms / before.latency_ms - 1:+.1%}")
         yield "Time", duration(before.latency_ms), duration(after.latency_ms), change, dim(check.time_basis(after))
@@ -100,7 +103,7 @@ def _show_trade_offs(page: Page, choices: Sequence[TradeOff]) -> None:
         for each in (choices[i] for i in sorted(shown))
     ]
     page.heading("RAM against time", ", estimated")
-    page.table(">>>><", rows, ("arena", "", "time", "MACs", ""))
+    page.table(">>>><", rows, ("arena", "time", "", "MACs", ""))
 
 
 def show_demo(page: Page, result: DemoResult) -> None:

@@ -15,14 +15,17 @@ from edgewise.search.routing import Prices, Route, Router
 
 Progress = Callable[[str, float], None]
 """Takes what is being done, and the share of it that is done."""
+Key = Callable[[Planned], tuple[float, ...]]
 
 ROUTING_EFFORT = 70_000
-POLISHING_EFFORT = 70_000
+POLISHING_EFFORT = 55_000
 _EFFORT_PER_NODE = 1_500
 """A small graph has few choices, and gets no more than this."""
-_QUICK_PLAN, _FULL_PLAN = 150, 4_000
+_QUICK_PLAN, _FULL_PLAN = 400, 8_000
 """The packer's effort for each node."""
-_MAX_PLAN_EFFORT = 2_500_000
+_MAX_PLAN_EFFORT = 1_800_000
+_MAX_FULL_PLANS = 3
+_GAPS_CLOSED = 0.8
 _COARSE_STEP = 0.8
 _FINE_STEPS = (0.9, 0.95, 0.975)
 
@@ -33,6 +36,8 @@ class Candidate:
     planned: Planned
     extra_macs: float
     """As a share of the model's own."""
+    is_settled: bool
+    """More effort on its plan would change nothing, or has been spent."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,14 @@ def shrink(
     search = _Search(model if graph is model.graph else model.with_graph(graph), toolchain, max_extra_macs, progress)
     chosen = search.run(smallest) if may_tile else search.plain()
     return Shrunk(chosen, search.frontier(chosen), graph, order.is_optimal)
+
+
+def _by_arena(planned: Planned) -> tuple[float, ...]:
+    return planned.arena_bytes, planned.cycles
+
+
+def _by_time(planned: Planned) -> tuple[float, ...]:
+    return (0, planned.cycles, planned.arena_bytes) if planned.fits else (1, planned.arena_bytes, planned.cycles)
 
 
 def _has_effects(node: Node) -> bool:
@@ -96,42 +109,35 @@ class _Search:
         router = Router(self.stretches, self.max_extra_macs * self.macs)
         if not smallest:
             # Time comes first: one per cent of it is worth a fifth of the peak.
-            self.sweep(router, "Looking for the fastest fit", 20, self.by_time)
-            if not (best := self.best(self.by_time)).planned.fits:
-                self.sweep(router, "Looking for a smaller arena", 0.03, self.by_arena)
-                self.polish(self.by_time)
-            best = self.best(self.by_time)
-            if best.planned.fits:
+            self.sweep(router, "Looking for the fastest fit", 20, _by_time)
+            if (best := self.settle(_by_time)).planned.fits:
                 return best
-        else:
-            self.sweep(router, "Looking for the smallest arena", 0.03, self.by_arena)
-            self.polish(self.by_arena)
-        self.progress("Packing", 0)
-        for candidate in sorted(self.candidates.values(), key=self.by_bound)[:2]:
-            self.realise(candidate.design, _FULL_PLAN)
-        return self.best(self.by_arena if smallest else self.by_time)
+        key = _by_arena if smallest else _by_time
+        self.sweep(router, "Looking for the smallest arena", 0.03, key)
+        self.polish(key)
+        return self.settle(key)
 
-    @staticmethod
-    def by_arena(candidate: Candidate) -> tuple[float, ...]:
-        return candidate.planned.arena_bytes, candidate.planned.cycles
+    def hoped(self, candidate: Candidate) -> Planned:
+        """What a full plan may make of a quick one: it closes most of the gaps."""
+        planned, limit = candidate.planned, self.toolchain.target.ram_limit
+        if candidate.is_settled:
+            return planned
+        arena = planned.arena_bytes - int(_GAPS_CLOSED * planned.gaps)
+        return planned._replace(arena_bytes=arena, fits=limit is None or arena <= limit)
 
-    @staticmethod
-    def by_bound(candidate: Candidate) -> float:
-        """More packing closes about half of the gaps."""
-        return candidate.planned.arena_bytes - candidate.planned.gaps / 2
-
-    @staticmethod
-    def by_time(candidate: Candidate) -> tuple[float, ...]:
-        planned = candidate.planned
-        return (0, planned.cycles, planned.arena_bytes) if planned.fits else (1, planned.arena_bytes, planned.cycles)
-
-    def best(self, key: Callable[[Candidate], tuple[float, ...]]) -> Candidate:
-        return min(self.candidates.values(), key=key)
+    def settle(self, key: Key) -> Candidate:
+        """Plan the most promising in full, until one keeps its promise."""
+        for done in range(_MAX_FULL_PLANS):
+            self.progress("Packing", done / _MAX_FULL_PLANS)
+            if (best := min(self.candidates.values(), key=lambda each: key(self.hoped(each)))).is_settled:
+                break
+            self.realise(best.design, _FULL_PLAN)
+        return min(self.candidates.values(), key=lambda each: key(each.planned))
 
     def realise(self, design: Design, effort: int = _QUICK_PLAN) -> Candidate | None:
         """Build and plan the whole model. None if that cannot be done within the limit on MACs."""
         known = self.candidates.get(design)
-        if known and (effort == _QUICK_PLAN or not known.planned.gaps):
+        if known and (effort == _QUICK_PLAN or known.is_settled):
             return known
         if (graph := self.stretches.assemble(design)) is None:
             return None
@@ -140,11 +146,12 @@ class _Search:
             return None
         self.stretches.work += len(graph.nodes) * self.toolchain.plan_cost
         planned = self.toolchain.plan(self.model.with_graph(graph), min(effort * len(graph.nodes), _MAX_PLAN_EFFORT))
-        if known is None or planned.arena_bytes < known.planned.arena_bytes:
-            self.candidates[design] = Candidate(design, planned, extra_macs)
+        planned = min(planned, known.planned, key=_by_arena) if known else planned
+        is_settled = effort == _FULL_PLAN or not planned.gaps or not self.toolchain.follows_plans
+        self.candidates[design] = Candidate(design, planned, extra_macs, is_settled)
         return self.candidates[design]
 
-    def sweep(self, router: Router, title: str, haste: float, key: Callable[[Candidate], tuple[float, ...]]) -> None:
+    def sweep(self, router: Router, title: str, haste: float, key: Key) -> None:
         """Lower the ceiling in long steps until nothing is gained, and then try short ones around the best."""
         budget = min(ROUTING_EFFORT, _EFFORT_PER_NODE * len(self.model.graph.nodes))
         scores: dict[int, tuple[float, ...]] = {}
@@ -157,11 +164,11 @@ class _Search:
             route = router.route(ceiling, prices, before + min(budget - spent, budget // 3))
             spent += self.stretches.work - before
             if route and (candidate := self.realise(route.design)):
-                scores[ceiling] = key(candidate)
+                scores[ceiling] = key(self.hoped(candidate))
             return route
 
         ceiling = max(router.peaks)
-        scores[ceiling], least = key(self.candidates[()]), float(ceiling)
+        scores[ceiling], least = key(self.candidates[()].planned), float(ceiling)
         while (ceiling := int(ceiling * _COARSE_STEP)) and (route := attempt(ceiling)):
             if route.cost.peak + route.cost.persistent > 1.1 * least:
                 break
@@ -171,11 +178,11 @@ class _Search:
             attempt(int(centre * step))
             attempt(int(centre / step))
 
-    def polish(self, key: Callable[[Candidate], tuple[float, ...]]) -> None:
+    def polish(self, key: Key) -> None:
         """A sketch cannot foresee the gaps of a real plan, so try small changes to the best design on the real one."""
         start, rng = self.stretches.work, random.Random(0)
         budget = min(POLISHING_EFFORT, _EFFORT_PER_NODE * len(self.model.graph.nodes))
-        current = self.best(key)
+        current = min(self.candidates.values(), key=lambda each: key(self.hoped(each)))
         while current.design and (done := (self.stretches.work - start) / budget) < 1:
             self.progress("Refining", done)
             self.stretches.work += 10
@@ -184,13 +191,13 @@ class _Search:
             old, new = self.stretches.cost(current.design[at]), self.stretches.cost(design[at])
             # Only what might help is worth a plan.
             room = max(cost.peak for cost in map(self.stretches.cost, current.design) if cost) + current.planned.gaps
-            if old and new and new.peak + new.persistent - old.persistent <= room:
-                if (candidate := self.realise(tuple(design))) and key(candidate) <= key(current):
-                    current = candidate
+            may_help = old and new and new.peak + new.persistent - old.persistent <= room
+            if may_help and (candidate := self.realise(tuple(design))):
+                current = min(candidate, current, key=lambda each: key(self.hoped(each)))
 
     def frontier(self, chosen: Candidate) -> tuple[Candidate, ...]:
         kept: list[Candidate] = []
-        for candidate in sorted(self.candidates.values(), key=lambda each: self.by_arena(each)[::-1]):
+        for candidate in sorted(self.candidates.values(), key=lambda each: _by_arena(each.planned)[::-1]):
             if not kept or candidate is chosen or candidate.planned.arena_bytes < kept[-1].planned.arena_bytes:
                 kept.append(candidate)
         return tuple(kept)

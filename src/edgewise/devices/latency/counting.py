@@ -11,6 +11,8 @@ from edgewise.devices.latency.costs import Work
 from edgewise.graph import Node
 
 _COPYING = (ops.Reshaping, ops.Concat, ops.Stack, ops.Cutting, ops.Pad)
+_BYTES_FOR_AN_ELEMENT = 16
+"""A slice or a transposition works out each element's address, which is taken to cost as much as copying these."""
 
 
 def scalar_work(node: Node, *, is_optimised: bool) -> Work:
@@ -22,6 +24,6 @@ def scalar_work(node: Node, *, is_optimised: bool) -> Work:
         kind = "mac" if is_optimised and not node.outputs[0].dtype.is_float else "reference_mac"
         return {kind: macs, "output": outputs, "weight": weights}
     if isinstance(node.op, ops.View):
-        return {"output": outputs}
+        return {"copy": _BYTES_FOR_AN_ELEMENT * outputs}
     # A pool or a reduction does its work on the way in.
     return {"output": max([outputs, *(value.type.size for value in node.operands if not value.is_constant)])}

@@ -25,7 +25,7 @@ _STAND_IN_FAMILY = "cortex-m4"
 class MicroToolchain(Toolchain):
     alignment = ALIGNMENT
     follows_plans = True
-    plan_cost = 8
+    plan_cost = 10
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -171,6 +171,6 @@ class MicroToolchain(Toolchain):
     def _plan_faults(self, model: Model, source: Source, *, is_runnable: bool) -> Iterator[Obstacle]:
         if source.has_stale_plan:
             yield Obstacle("its stored memory plan was made for another graph")
-        elif model.plan and is_runnable:
-            if fault := memory.plan_fault(model.graph, model.plan, ALIGNMENT, self.overlaps):
-                yield Obstacle("its stored memory plan is not safe with this runtime's kernels", detail=fault)
+        plan = model.plan if is_runnable else None
+        if plan and (fault := memory.plan_fault(model.graph, plan, ALIGNMENT, self.overlaps)):
+            yield Obstacle("its stored memory plan is not safe with this runtime's kernels", detail=fault)

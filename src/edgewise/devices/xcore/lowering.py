@@ -163,6 +163,7 @@ class _Lowering:
             is_direct = depth % VECTOR_BYTES == 0 and channels == lanes
             scratch = 0 if is_direct else self.threads * (align(row, VECTOR_BYTES) + VECTOR_BYTES)
             instructions, stored = lanes * ceil_div(row, VECTOR_BYTES), channels * products
+            scratch += 2 * stored * (x.dtype is DType.INT16)  # the weights, widened to 16 bits before each run
         work = {"vector": pixels * (instructions + lanes)}
         return Step(node, [x], (out,), work, None, scratch, {key: stored + 4 * channels}, is_threaded=True)
 

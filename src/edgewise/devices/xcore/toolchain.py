@@ -151,9 +151,9 @@ def _dense_and_starved(
 ) -> Iterator[OperatorRef]:
     """Dense layers, and convolutions of one pixel, that wait longer for their weights than they compute."""
     for node, time in computing.items():
-        if isinstance(node.op, ops.Linear) and loading[node] > time:
-            if isinstance(node.op, ops.Dense) or node.output.type.size == node.output.shape[-1]:
-                yield places[node]
+        is_one_pixel = isinstance(node.op, ops.Conv) and node.output.type.size == node.output.shape[-1]
+        if (is_one_pixel or isinstance(node.op, ops.Dense)) and loading[node] > time:
+            yield places[node]
 
 
 def _warnings(graph: Graph) -> Iterator[str]:

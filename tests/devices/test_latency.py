@@ -1,0 +1,49 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+import edgewise
+from edgewise.devices.latency.costs import CONSTANTS
+
+from support.networks import random_network
+from support.runtimes import REFERENCE_MODELS
+
+TABLE = REFERENCE_MODELS.parent / "devices" / "latencies.csv"
+needs_table = pytest.mark.skipif(not TABLE.exists(), reason="no table of timings beside the checkout")
+
+
+@needs_table
+def test_the_constants_are_those_that_the_script_fits():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "fit_latency.py"))
+    assert script["constants_file"](list(script["timings"](TABLE, REFERENCE_MODELS))) == CONSTANTS.read_text()
+
+
+@needs_table
+@pytest.mark.parametrize(
+    ("file", "target", "published"),
+    [
+        ("vww_96_int8", "xcore-ai", 8.01),
+        ("vww_96_int8", "ra8d1", 13.39),
+        ("resnet8_int8", "ra6m4", 246.2),
+        ("person_detect_int8", "esp32-s3", 54),
+    ],
+)
+def test_check_counts_work_as_the_script_does(file, target, published):
+    (found,) = edgewise.check(REFERENCE_MODELS / f"{file}.tflite", target).targets
+    assert found.latency_ms == pytest.approx(published, rel=0.2)
+
+
+def test_time_follows_the_clock(demo_file):
+    (path := demo_file.with_name("fast.toml")).write_text(
+        'version = 1\nextends = "rp2350"\nprocessor.clock_mhz = 300\n'
+    )
+    usual, fast = edgewise.check(demo_file, ["rp2350", path]).targets
+    assert usual.latency_ms == pytest.approx(2 * fast.latency_ms)
+
+
+def test_thin_data_and_float_layers_are_called_uncalibrated(demo_file):
+    errors = [found.latency_error for found in edgewise.check(demo_file, ["ra6m4", "stm32h743", "xcore-ai"]).targets]
+    assert errors[0] <= 0.25 and errors[1:] == [None, None]
+    (found,) = edgewise.check(random_network(1, "float32"), "ra6m4").targets
+    assert found.latency_ms > 0 and found.latency_error is None
