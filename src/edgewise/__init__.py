@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from edgewise.jobs.load import load, save
     from edgewise.jobs.run import compile, run
     from edgewise.jobs.targets import targets
+    from edgewise.jobs.train import train
     from edgewise.ops import Builder
+    from edgewise.training import Trainer
 
 __all__ = [
     "Builder",
@@ -26,6 +28,7 @@ __all__ = [
     "Engine",
     "Model",
     "Quantization",
+    "Trainer",
     "bench",
     "check",
     "compile",
@@ -35,6 +38,7 @@ __all__ = [
     "run",
     "save",
     "targets",
+    "train",
 ]
 
 _HOMES = {
@@ -43,6 +47,7 @@ _HOMES = {
     "Engine": "engine",
     "Model": "graph",
     "Quantization": "graph",
+    "Trainer": "training",
     "compile": "jobs.run",
     "save": "jobs.load",
 }

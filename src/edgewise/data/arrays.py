@@ -12,7 +12,7 @@ import numpy as np
 from edgewise.errors import InputError
 from edgewise.graph import MAX_MEMORY, Array
 
-_FAULTS = (
+FAULTS = (
     ValueError,
     TypeError,
     EOFError,
@@ -43,7 +43,7 @@ def decode_arrays(content: bytes) -> list[Array] | dict[str, Array]:
                 name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
                 for name in archive.namelist()
             }
-    except _FAULTS:
+    except FAULTS:
         raise InputError("it is truncated, or holds more than plain arrays; save it again with numpy.savez") from None
 
 

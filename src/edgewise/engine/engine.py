@@ -25,11 +25,9 @@ class Engine:
     """A model compiled for this processor. It keeps its state between runs. Calls from several threads take turns."""
 
     def __init__(self, model: Model, threads: int | None = None) -> None:
-        if threads is not None and not 1 <= threads <= MAX_THREADS:
-            raise InputError(f"cannot run on {threads} threads; choose from 1 to {MAX_THREADS}")
         model.require_weights()
         self._model, self._aliases = model, model.input_aliases
-        self._session = Session(Setting(jit.host(), threads or jit.usable_cores()))
+        self._session = Session(Setting(jit.host(), checked_threads(threads)))
         if not any(value.type.is_open or any(value.type.free_axes) for value in model.graph.inputs):
             with located(model.label):
                 self._session.prepare(model.graph, [value.type for value in model.graph.inputs])
@@ -64,6 +62,12 @@ class Engine:
         with self._lock, located(self._model.label):
             self._session.calls = 0
             return [NodeTime(*each) for each in self._session.load(self._model.graph, arrays).run_timed(self._session)]
+
+
+def checked_threads(threads: int | None) -> int:
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"cannot run on {threads} threads; choose from 1 to {MAX_THREADS}")
+    return threads or jit.usable_cores()
 
 
 def profile(engine: Engine, inputs: Feed) -> list[NodeTime]:

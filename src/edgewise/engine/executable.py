@@ -3,14 +3,16 @@
 import itertools
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from edgewise import jit, ops
 from edgewise.engine.layout import Layout
 from edgewise.engine.lowering import Argument, Launch, Place, Setting, lower
+from edgewise.engine.lowering.launch import with_packing
 from edgewise.errors import ModelError, located
 from edgewise.graph import MAX_MEMORY, Array, Graph, Node, Value, suits
 from edgewise.ops.common import require
@@ -31,15 +33,29 @@ class Stage:
 class Executable:
     """Not for concurrent use: there is one arena."""
 
-    def __init__(self, graph: Graph, layout: Layout, setting: Setting, *, stepwise: bool = False) -> None:
-        """`stepwise` gives each node a stage of its own, so that a caller can look between them."""
-        self.graph, self.threads = graph, setting.threads
-        lowered = {node: _launches(node, layout, setting) for node in graph.nodes}
-        launches = [launch for each in lowered.values() for launch in each or ()]
+    def __init__(
+        self,
+        graph: Graph,
+        layout: Layout,
+        setting: Setting,
+        *,
+        stepwise: bool = False,
+        shared: Mapping[Value, Array] | None = None,
+    ) -> None:
+        """`stepwise` gives each node a stage of its own, so that a caller can look between them.
+
+        `shared` values lie in the caller's arrays. After one that is a layer's weights changes, call `repack`.
+        """
+        self.graph, self.threads, shared = graph, setting.threads, shared or {}
+        self._packing: list[Launch] = []
+        steady = shared.keys() - graph.producers().keys()
+        lowered = {node: self._lower(node, layout, setting, steady) for node in graph.nodes}
+        launches = [*(launch for each in lowered.values() for launch in each or ()), *self._packing]
         self.library = jit.Library(launch.kernel for launch in launches)
         self.arena = jit.allocate(layout.size)
-        self.arrays = {value: self._view(value, offset) for value, offset in layout.offsets.items()}
+        self.arrays = {value: self._view(value, offset) for value, offset in layout.offsets.items()} | dict(shared)
         self._constants = _Constants([self._constant(a) for launch in launches for a in launch.arguments])
+        self._repacking, self._packing = self._link([], [self._packing]), []
         self.stages: list[Stage] = []
         for (is_native, _), run in itertools.groupby(
             graph.nodes, lambda node: (lowered[node] is not None, node if stepwise or lowered[node] is None else None)
@@ -49,7 +65,7 @@ class Executable:
         self._scratch_bytes = max((launch.kernel.scratch_bytes for launch in launches), default=0)
         if self._scratch_bytes * self.threads > MAX_MEMORY:
             raise ModelError(f"running it takes over {MAX_MEMORY:,} B of scratch memory, which is the limit")
-        self._placed = set(layout.offsets)
+        self._placed = set(self.arrays)
         self._confirmed = {node for node in graph.nodes if lowered[node] is None and not needs_run(node)}
         self.reset()
         self._start_pool()
@@ -58,6 +74,13 @@ class Executable:
         for value in self._placed:
             if value.is_state:
                 self.arrays[value][...] = ops.initial_state(value)
+
+    @property
+    def nbytes(self) -> int:
+        return self.arena.nbytes + self._constants.nbytes + self._scratch_bytes * self.threads
+
+    def repack(self) -> None:
+        self.run_stage(self._repacking)
 
     def write(self, value: Value, array: Array) -> None:
         if value not in self._placed:
@@ -109,14 +132,31 @@ class Executable:
 
     def _start_pool(self) -> None:
         """Again in a forked child, which inherits none of the threads."""
-        for stage in self.stages:
-            if stage.program:
-                stage.program.rewind()
-        is_threaded = any(stage.program and stage.program.threads > 1 for stage in self.stages)
+        programs = [stage.program for stage in (*self.stages, self._repacking) if stage.program]
+        for program in programs:
+            program.rewind()
+        is_threaded = any(program.threads > 1 for program in programs)
         self._pool = jit.Pool(
-            self.threads if is_threaded else 1, self._scratch_bytes, keeps=(self.stages, self.arena, self._constants)
+            self.threads if is_threaded else 1, self._scratch_bytes, keeps=(programs, self.arrays, self._constants)
         )
         self._process = os.getpid()
+
+    def _lower(self, node: Node, layout: Layout, setting: Setting, steady: Set[Value]) -> list[Launch] | None:
+        with located(node):
+            launches = lower(node, setting)
+        if launches is None:
+            return None
+        if isinstance(node.op, ops.Reshaping) and layout.offsets.get(node.operands[0], -1) == layout.offsets.get(
+            node.output
+        ):
+            return []
+        ready: list[Launch] = []
+        for launch in launches:
+            packing, launch = with_packing(launch, setting)
+            for each in packing:
+                (self._packing if each.arguments[1] in steady else ready).append(each)
+            ready.append(launch)
+        return ready
 
     def _view(self, value: Value, offset: int) -> Array:
         return self.arena[offset : offset + value.type.nbytes].view(value.dtype.numpy).reshape(value.shape)
@@ -132,7 +172,7 @@ class Executable:
             return self._word(argument.value) + argument.offset
         if (constant := self._constant(argument)) is not None:
             return self._constants.address(constant)
-        return self.arrays[argument].ctypes.data if isinstance(argument, Value) else int(argument)
+        return self.arrays[argument].ctypes.data if isinstance(argument, Value) else cast(int, argument)
 
     def _link(self, nodes: list[Node], launches: list[list[Launch]]) -> Stage:
         calls = [jit.Call(each.kernel, [*map(self._word, each.arguments)]) for each in itertools.chain(*launches)]
@@ -146,21 +186,10 @@ class _Constants:
         distinct = {id(array): array for array in arrays if array is not None}
         ends = list(itertools.accumulate((align(a.nbytes, jit.ALIGNMENT) for a in distinct.values()), initial=0))
         self._block = jit.allocate(ends[-1])
+        self.nbytes = ends[-1]
         self._offsets = dict(zip(distinct, ends, strict=False))
         for start, array in zip(ends, distinct.values(), strict=False):
             self._block[start : start + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
 
     def address(self, array: Array) -> int:
         return self._block.ctypes.data + self._offsets[id(array)]
-
-
-def _launches(node: Node, layout: Layout, setting: Setting) -> list[Launch] | None:
-    with located(node):
-        launches = lower(node, setting)
-    if (
-        launches
-        and isinstance(node.op, ops.Reshaping)
-        and layout.offsets.get(node.operands[0]) == layout.offsets[node.output]
-    ):
-        return []
-    return launches

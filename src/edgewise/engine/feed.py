@@ -15,12 +15,16 @@ Feed = Sequence[Array] | Mapping[str, Array]
 
 def arrange(inputs: Sequence[Value], feed: Feed, aliases: Mapping[str, int]) -> list[Array]:
     """An array for each input, of its very type, and of its shape but for any free axes."""
+    return [_suit(value, np.asarray(a)) for value, a in zip(inputs, in_order(inputs, feed, aliases), strict=True)]
+
+
+def in_order(inputs: Sequence[Value], feed: Feed, aliases: Mapping[str, int]) -> list[Array]:
     if isinstance(feed, np.ndarray):
         raise InputError("the inputs are one bare array; pass a list of arrays, as in run([x])")
     arrays = _by_name(inputs, feed, aliases) if isinstance(feed, Mapping) else list(feed)
     if len(arrays) != len(inputs):
         raise InputError(f"the model takes {plural(len(inputs), 'input')}, not {len(arrays)}; give {_names(inputs)}")
-    return [_suit(value, np.asarray(array)) for value, array in zip(inputs, arrays, strict=True)]
+    return arrays
 
 
 def _by_name(inputs: Sequence[Value], feed: Mapping[str, Array], aliases: Mapping[str, int]) -> list[Array]:

@@ -1,6 +1,6 @@
 """Where each computed value lies in the engine's arena."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,10 +19,10 @@ class Layout(NamedTuple):
     size: int
 
 
-def compact(graph: Graph) -> Layout:
-    """Dead values give up their room, and a reshape is its input under another name."""
+def compact(graph: Graph, shared: Container[Value] = ()) -> Layout:
+    """Dead values give up their room, and a reshape is its input under another name. `shared` values lie elsewhere."""
     lifetimes = memory.Lifetimes.of(graph.with_nodes([replace(node, subgraphs=()) for node in graph.nodes])).values
-    owners = {value: value for value in _computed(graph)}
+    owners = {value: value for value in _computed(graph) if value not in shared}
     for node in graph.nodes:
         if isinstance(node.op, ops.Reshaping) and not needs_run(node):
             x, y = node.operands[0], node.output

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from edgewise import ops, passes
 from edgewise.engine import layout
 from edgewise.engine.executable import Executable
+from edgewise.engine.fusion import fuse
 from edgewise.engine.lowering import Setting
 from edgewise.errors import UnsupportedError
 from edgewise.graph import Array, DType, Graph, Shape, TensorType
@@ -42,7 +43,7 @@ class Session(ops.Runtime):
     def prepare(self, graph: Graph, types: Sequence[TensorType]) -> Executable:
         is_as_read = all(v.shape == t.shape and not v.type.is_open for v, t in zip(graph.inputs, types, strict=True))
         try:
-            normal = passes.normalise(graph if is_as_read else ops.retyped(graph, types))
+            normal = fuse(passes.normalise(graph if is_as_read else ops.retyped(graph, types)))
             executable = Executable(normal, layout.compact(normal), self.setting)
         except UnsupportedError as error:
             raise UnsupportedError(f"{error}; `edgewise check` can still size the model") from None

@@ -107,6 +107,13 @@ class Operator(ABC):
         """Multiply-accumulates against weights, the usual measure of a network's work."""
         return 0
 
+    def gradient(self, *dy_and_y_then_inputs: Any, **_: Any) -> Sequence[Any]:
+        """The loss's gradient for each input, given that for the output. Here every tensor is an `ops.Term`.
+
+        An input that has none gets None, or is left off the end. Several outputs come as lists.
+        """
+        raise UnsupportedError("edgewise has no gradient for it")
+
 
 @dataclass(frozen=True, slots=True)
 class Origin:

@@ -43,20 +43,35 @@ class Pointer:
     def of(self, element: Type) -> Pointer:
         return replace(self, element=element)
 
-    def load(self, lanes: int | None = None, count: int | None = None, fill: float = 0) -> Expr:
+    def load(self, lanes: int | None = None, count: Index | None = None, fill: float = 0) -> Expr:
         """A scalar, or a vector. With `count`, only so many elements are read, and `fill` takes the other lanes."""
+        if isinstance(count, Expr):
+            kind = self.element.vector(lanes)
+            others = self.function.constant(kind, fill)
+            return self.function.call(f"llvm.masked.load.{kind.suffix}.p0", kind, self, _first(count, kind), others)
         if lanes and count and count < lanes:
             return self.load(count).shuffle([min(lane, count) for lane in range(lanes)], fill)
         kind = self.element.vector(lanes)
         return self.function.emit(kind, f"load {kind}, {self}, align 1")
 
-    def store(self, value: Expr, count: int | None = None) -> None:
+    def store(self, value: Expr, count: Index | None = None) -> None:
         """With `count`, only the first so many lanes are written."""
         if value.type.vector(None) != self.element:
             raise TypeError(f"{value.type} is stored among {self.element}")
+        if isinstance(count, Expr):
+            self.function.invoke(f"llvm.masked.store.{value.type.suffix}.p0", value, self, _first(count, value.type))
+            return
         if count and count < value.lanes:
             value = value.shuffle(range(count))
         self.function.write(f"store {value}, {self}, align 1")
+
+    def gather(self, indices: Expr) -> Expr:
+        """The element at each lane's index."""
+        vector = self.function.constant(self.element.vector(indices.lanes), 0)
+        for lane in range(indices.lanes):
+            element = self[indices.lane(lane).to(I64)]
+            vector = self.function.emit(vector.type, f"insertelement {vector}, {element}, i32 {lane}")
+        return vector
 
     def prefetch(self) -> None:
         """Into the second-level cache. Any address will do."""
@@ -80,3 +95,9 @@ class Pointer:
         """Whether the word held `expected`, and now holds `new`."""
         outcome = self.function.define(f"cmpxchg {self}, {expected}, {new} seq_cst seq_cst")
         return self.function.emit(BOOL, f"extractvalue {{i64, i1}} {outcome}, 1")
+
+
+def _first(count: Expr, kind: Type) -> Expr:
+    """A mask of the first so many lanes."""
+    numbers = ", ".join(f"i32 {lane}" for lane in range(kind.lanes or 1))
+    return Expr(count.function, I32.vector(kind.lanes), f"<{numbers}>") < count.to(I32)

@@ -1,10 +1,9 @@
 """Convolution of any shape, and the dense layer, as a matrix product in register tiles.
 
 A task is a band of output rows and a range of panels, a panel being the few vectors of output channels that one
-tile holds. If the band's input needs padding, or widening from int8, it is first staged in scratch memory, so the
-tile never meets a border. There is no im2col: neighbouring taps are neighbours in memory, and form one run.
+tile holds.
 
-Arguments: input, output, packed weights, channel records; then for int8, the input's zero point and the limits.
+Arguments: input, output, packed weights, channel records, the input's zero point, and the epilogue's three.
 """
 
 import functools
@@ -21,7 +20,6 @@ from edgewise.jit import (
     Expr,
     Function,
     Index,
-    Kernel,
     Pointer,
     Type,
     Variable,
@@ -30,22 +28,16 @@ from edgewise.jit import (
     multiply_add,
 )
 from edgewise.kernels.epilogue import Epilogue, Int8Epilogue, load_bias
-from edgewise.kernels.partition import blocks, share, task_count
+from edgewise.kernels.partition import share, task_count
+from edgewise.kernels.patches import Patches, Tile
 from edgewise.kernels.rescale import Array
-from edgewise.ops import Sweep, Window
+from edgewise.ops import Sweep
 from edgewise.units import align, ceil_div
 
 BAND_BYTES = 96 * 1024
 """A band's input and output should stay in the second-level cache while every panel passes over them."""
 RESIDENT_WEIGHT_BYTES = 20 * 1024
 """Weights up to this size stay in the first-level cache, so the pixels can be finished one tile at a time."""
-MAX_TILE_PIXELS = 8
-"""Each needs an address register."""
-
-
-class Tile(NamedTuple):
-    pixels: int
-    vectors: int
 
 
 class _Band(NamedTuple):
@@ -55,23 +47,21 @@ class _Band(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Convolution(Kernel):
-    images: int
-    window: Window
-    in_channels: int
-    out_channels: int
-    groups: int
+class Convolution(Patches):
     epilogue: Epilogue
     threads: int = 1
+    spread: tuple[int, int, int] | None = None
+    """Elements between images, rows and pixels of the output, if it is one phase of a larger image."""
 
     @functools.cached_property
     def geometry(self) -> tuple[int, Sweep, Sweep]:
-        """Images, rows and columns, renamed so that there are many rows to cut into bands."""
-        images, rows, columns = self.images, self.window.rows, self.window.columns
-        if rows.is_pointwise and columns.is_pointwise:
-            pixels = images * rows.inputs * columns.inputs
-            return 1, Sweep(pixels, pixels), Sweep(1, 1)
-        return (images, columns, rows) if rows.is_pointwise and rows.inputs == 1 else (images, rows, columns)
+        return (self.images, self.window.rows, self.window.columns) if self.spread else super().geometry
+
+    @property
+    def out_steps(self) -> tuple[int, int, int]:
+        _, rows, columns = self.geometry
+        line = columns.outputs * self.out_channels
+        return self.spread or (rows.outputs * line, line, self.out_channels)
 
     @property
     def is_int8(self) -> bool:
@@ -79,7 +69,7 @@ class Convolution(Kernel):
 
     @property
     def is_staged(self) -> bool:
-        return self.is_int8 or self.window.rows.is_padded or self.window.columns.is_padded
+        return self.is_int8 or self.is_padded
 
     @property
     def source_type(self) -> Type:
@@ -96,20 +86,6 @@ class Convolution(Kernel):
         return 2 if self.is_int8 else 1
 
     @functools.cached_property
-    def pitch(self) -> int:
-        """Elements from one row of the tiles' source to the next."""
-        columns = self.geometry[2]
-        return (columns.before + columns.inputs + columns.after) * self.in_channels
-
-    @functools.cached_property
-    def runs(self) -> tuple[int, int]:
-        """How many contiguous runs a window's row reads, and the elements in each."""
-        columns = self.geometry[2]
-        if self.groups == 1 and columns.dilation == 1:
-            return 1, columns.taps * self.in_channels
-        return columns.taps, self.in_channels // self.groups
-
-    @functools.cached_property
     def steps(self) -> int:
         """Multiplications that each sum takes."""
         return self.geometry[1].taps * self.runs[0] * ceil_div(self.runs[1], self.depth)
@@ -120,26 +96,8 @@ class Convolution(Kernel):
 
     @functools.cached_property
     def tile(self) -> Tile:
-        """The tile that fits the registers and takes the fewest cycles, with the waste at both edges."""
         _, rows, columns = self.geometry
-        pixels, spare = rows.outputs * columns.outputs, 2 if self.is_int8 else 1
-
-        def step_cycles(height: int, width: int) -> float:
-            # Two multiplications or two loads a cycle, and a multiplication's latency; loads are never quite free.
-            return max(height * width / 2, (height + width) / 2, 4.5) + (height + width) / 8 if width else 0
-
-        def cycles(tile: Tile) -> float:
-            whole, left_over = divmod(self.group_vectors, tile.vectors)
-            per_tile = whole * step_cycles(*tile) + step_cycles(tile.pixels, left_over)
-            return ceil_div(pixels, tile.pixels) * per_tile
-
-        tiles = [
-            Tile(height, width)
-            for height in range(1, min(pixels, MAX_TILE_PIXELS) + 1)
-            for width in range(1, min(self.group_vectors, 8) + 1)
-            if height * width + (width if height > 1 else 0) + spare <= self.machine.registers
-        ]
-        return min(tiles, key=cycles)
+        return Tile.best(rows.outputs * columns.outputs, self.group_vectors, self.machine.registers - self.depth)
 
     @functools.cached_property
     def group_panels(self) -> int:
@@ -152,7 +110,7 @@ class Convolution(Kernel):
     @functools.cached_property
     def row_step(self) -> int:
         """Bands are cut at multiples of this, so that a band of single pixels holds whole tiles."""
-        return self.tile.pixels if self.geometry[2].outputs == 1 else 1
+        return self.tile.rows if self.geometry[2].outputs == 1 else 1
 
     @functools.cached_property
     def cuts(self) -> tuple[int, int]:
@@ -189,10 +147,14 @@ class Convolution(Kernel):
 
     def pack_weights(self, weights: Array) -> Array:
         """From [out channels, height, width, channels of a group] to the order in which tiles read them."""
-        runs = weights.reshape(self.out_channels, -1, self.runs[1])
+        runs = weights.reshape(self.out_channels, self.geometry[1].taps * self.runs[0], self.runs[1])
         if self.runs[1] % self.depth:
             runs = np.pad(runs, ((0, 0), (0, 0), (0, 1)))
-        steps = runs.reshape(self.out_channels, -1).view(f"u{self.depth * self.weight_type.size}")
+        steps = (
+            np.ascontiguousarray(runs)
+            .reshape(self.out_channels, self.steps * self.depth)
+            .view(f"u{self.depth * self.weight_type.size}")
+        )
         panels = steps[self.channel_order().reshape(-1, self.tile.vectors * self.machine.lanes)]
         return np.ascontiguousarray(panels.swapaxes(1, 2))
 
@@ -201,12 +163,12 @@ class Convolution(Kernel):
         band = self._band(f, arguments, task // ranges // bands, task // ranges % bands, scratch)
         first, stop = share(task % ranges, ranges, self.groups * self.group_panels)
         if self.weight_bytes <= RESIDENT_WEIGHT_BYTES:
-            for pixel in f.range(0, band.pixels, self.tile.pixels):
+            for pixel in f.range(0, band.pixels, self.tile.rows):
                 for panel, channels in self._panels(f, first, stop):
                     self._tile(f, arguments, band, pixel, panel, channels)
         else:
             for panel, channels in self._panels(f, first, stop):
-                for pixel in f.range(0, band.pixels, self.tile.pixels):
+                for pixel in f.range(0, band.pixels, self.tile.rows):
                     self._tile(f, arguments, band, pixel, panel, channels)
 
     def _band(self, f: Function, arguments: Pointer, image: Expr, number: Expr, scratch: Pointer) -> _Band:
@@ -214,35 +176,10 @@ class Convolution(Kernel):
         top, bottom = share(number, self.cuts[0], ceil_div(rows.outputs, self.row_step))
         top, bottom = top * self.row_step, at_most(bottom * self.row_step, rows.outputs)
         x, out = (Pointer.at(arguments[i], self.epilogue.element) for i in (0, 1))
-        x += image * (rows.inputs * columns.inputs * self.in_channels)
-        out += (image * rows.outputs + top) * (columns.outputs * self.out_channels)
-        if self.is_staged:
-            source, height = scratch.of(self.source_type), (bottom - top - 1) * rows.stride + rows.span(1)
-            self._stage(f, arguments, source, x, top * rows.stride - rows.before, height)
-        else:
-            source = x + top * rows.stride * self.pitch
-        return _Band(source, out, (bottom - top) * columns.outputs)
-
-    def _stage(self, f: Function, arguments: Pointer, staged: Pointer, x: Pointer, top: Index, height: Index) -> None:
-        """Copy input rows, with zeros for padding. Int8 loses its zero point, so that its padding is zero too."""
-        _, rows, columns = self.geometry
-        left, length = columns.before * self.in_channels, columns.inputs * self.in_channels
         zero_point = arguments[4].to(I16) if self.is_int8 else 0
-        lanes = self.machine.lanes * self.depth
-        for row in f.count(height):
-            line, y = staged + row * self.pitch, f.index(top + row)
-            is_inside = (y >= 0) & (y < rows.inputs)
-            with f.when(is_inside):
-                line.clear(left)
-                for start, count in blocks(f, length, lanes):
-                    elements = (
-                        (x + y * length + start).load(count).to(self.source_type, unsigned=self.epilogue.is_unsigned)
-                    )
-                    (line + left + start).store(elements - zero_point)
-                (line + left + length).clear(self.pitch - left - length)
-            if rows.is_padded:
-                with f.when(~is_inside):
-                    line.clear(self.pitch)
+        source = self.source(f, x, scratch, image, (top, bottom), zero_point, self.epilogue.is_unsigned)
+        out += image * self.out_steps[0] + top * self.out_steps[1]
+        return _Band(source, out, (bottom - top) * columns.outputs)
 
     def _panels(self, f: Function, first: Index, stop: Index) -> Iterator[tuple[Index, int]]:
         """Each panel with its number of channels. A group's last may be narrower, and then has its own code."""
@@ -262,9 +199,10 @@ class Convolution(Kernel):
         lanes, width = self.machine.lanes, self.tile.vectors * self.machine.lanes
         group, column = (panel // self.group_panels, panel % self.group_panels) if self.groups > 1 else (0, panel)
         # A tile that would overhang its band computes the last pixel several times.
-        pixels = [at_most(first + i, band.pixels - 1) for i in range(self.tile.pixels)]
+        pixels = [at_most(first + i, band.pixels - 1) for i in range(self.tile.rows)]
         source = band.source + group * (self.in_channels // self.groups)
-        sources = [source + self._corner(pixel) for pixel in pixels]
+        down, across = rows.stride * self.pitch, columns.stride * self.in_channels
+        sources = [source + self._offset(pixel, down, across) for pixel in pixels]
         weights = Pointer.at(arguments[2], self.weight_type) + panel * (self.steps * width * self.depth)
         records = Pointer.at(arguments[3], self.epilogue.sum_type) + panel * (width * self.epilogue.fields)
 
@@ -273,22 +211,23 @@ class Convolution(Kernel):
         (runs, length), padded = self.runs, align(self.runs[1], self.depth)
         for y in f.count(rows.taps):
             for run in f.count(runs):
-                start = y * (rows.dilation * self.pitch) + run * (columns.dilation * self.in_channels)
+                start = self.run_start(y, run)
                 run_weights = weights + (y * runs + run) * (padded * width)
                 for k in f.range(0, length, self.depth):
                     self._multiply(sums, [source + start + k for source in sources], run_weights + k * width)
 
         out = band.out + (group * (self.out_channels // self.groups) + column * width)
-        results = [(out + pixel * self.out_channels, row) for pixel, row in zip(pixels, sums, strict=True)]
+        results = [
+            (out + self._offset(pixel, *self.out_steps[1:]), row) for pixel, row in zip(pixels, sums, strict=True)
+        ]
         self.epilogue.store(results, channels, records, arguments + 5)
 
-    def _corner(self, pixel: Index) -> Index:
-        """Where a pixel's window starts, from the start of its band."""
-        _, rows, columns = self.geometry
-        down, across = rows.stride * self.pitch, columns.stride * self.in_channels
-        if columns.outputs == 1:
-            return pixel * down
-        return pixel * across + pixel // columns.outputs * (down - columns.outputs * across)
+    def _offset(self, pixel: Index, down: int, across: int) -> Index:
+        """Of a pixel from the start of its band, given the steps between rows and between pixels."""
+        width = self.geometry[2].outputs
+        if width == 1 or down == width * across:
+            return pixel * (down if width == 1 else across)
+        return pixel * across + pixel // width * (down - width * across)
 
     def _multiply(self, sums: list[list[Variable]], sources: list[Pointer], weights: Pointer) -> None:
         """One step of every sum: each pixel's next element, or pair of them, against a row of weights."""

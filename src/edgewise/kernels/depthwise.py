@@ -6,26 +6,61 @@ ends of a row have their own code, and rows above or below the image are read fr
 Int8 is multiplied as float32, which is exact while a sum stays under 2**24, and faster than widening multiplies.
 Its zero point is folded into the bias, so its padding holds the zero point.
 
-Arguments: input, output, packed weights, channel records, a row of padding; then for int8, the input's zero point
-and the limits.
+Arguments: input, output, packed weights, channel records, a row of padding, the input's zero point, and the
+epilogue's three.
 """
 
 import functools
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from edgewise.jit import F32, I32, I64, Expr, Function, Index, Kernel, Pointer, at_most, multiply_add, select
+from edgewise.jit import F32, I32, I64, Expr, Function, Index, Kernel, Pointer, at_most, maximum, multiply_add, select
 from edgewise.kernels.epilogue import Epilogue, Int8Epilogue, load_bias
-from edgewise.kernels.partition import share, task_count
+from edgewise.kernels.partition import blocks_between, share, task_count
 from edgewise.kernels.rescale import Array
-from edgewise.ops import Window
-from edgewise.units import ceil_div
+from edgewise.ops import Sweep, Window
+from edgewise.units import align, ceil_div
 
 MAX_TAPS_ACROSS = 32
 """These are unrolled."""
 MAX_TILE_PIXELS = 8
+
+
+class Reach(NamedTuple):
+    """A run of tiles that can share their code, since their taps fall outside the row in the same way."""
+
+    starts: range
+    pixels: int
+    uses: dict[int, list[tuple[int, int]]]
+    """For each source pixel, counted from the tile's first, the pixels of the tile that read it and by which tap."""
+    inside: frozenset[int]
+    """The source pixels that are no padding."""
+
+
+def reaches(sweep: Sweep, is_transposed: bool) -> list[Reach]:
+    """The tiles of a row of outputs; or if transposed, of a row of inputs, whose sources are the outputs."""
+    targets, sources = (sweep.inputs, sweep.outputs) if is_transposed else (sweep.outputs, sweep.inputs)
+    size = ceil_div(targets, ceil_div(targets, MAX_TILE_PIXELS))
+    if is_transposed:  # every tile must start at the same phase
+        size = min(align(size, sweep.stride), max(MAX_TILE_PIXELS // sweep.stride, 1) * sweep.stride)
+
+    def describe(start: int) -> tuple[int, dict[int, list[tuple[int, int]]], frozenset[int]]:
+        pixels, uses = min(size, targets - start), defaultdict(list)
+        for pixel, tap in itertools.product(range(pixels), range(sweep.taps)):
+            shift = tap * sweep.dilation - sweep.before
+            if not is_transposed:
+                uses[pixel * sweep.stride + shift].append((pixel, tap))
+            elif (pixel - shift) % sweep.stride == 0:
+                uses[(pixel - shift) // sweep.stride].append((pixel, tap))
+        first = start // sweep.stride if is_transposed else start * sweep.stride
+        return pixels, dict(sorted(uses.items())), frozenset(offset for offset in uses if 0 <= first + offset < sources)
+
+    runs = ((list(starts), kind) for kind, starts in itertools.groupby(range(0, targets, size), describe))
+    return [Reach(range(starts[0], starts[-1] + 1, size), *kind) for starts, kind in runs]
 
 
 @dataclass(frozen=True)
@@ -35,13 +70,22 @@ class Depthwise(Kernel):
     channels: int
     epilogue: Epilogue
     threads: int = 1
+    is_transposed: bool = False
+    """From the gradient of the window's outputs to that of its inputs. Only the taps that meet are visited."""
 
     @staticmethod
-    def takes(window: Window, is_unsigned: bool) -> bool:
+    def takes(window: Window, is_unsigned: bool = False) -> bool:
         columns = window.columns
-        edge_pixels = (columns.before + columns.after) // columns.stride
         is_exact = window.taps * (256 if is_unsigned else 128) ** 2 <= 2**24
-        return is_exact and columns.taps <= MAX_TAPS_ACROSS and edge_pixels <= 8 * MAX_TILE_PIXELS
+        is_near = max(columns.before + columns.after, columns.span(1)) <= 8 * MAX_TILE_PIXELS
+        return is_exact and is_near and max(columns.taps, columns.stride) <= MAX_TAPS_ACROSS
+
+    @property
+    def sizes(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The height and width of the image that is read, and of the one that is written."""
+        rows, columns = self.window.rows, self.window.columns
+        below, above = (rows.inputs, columns.inputs), (rows.outputs, columns.outputs)
+        return (above, below) if self.is_transposed else (below, above)
 
     @property
     def is_int8(self) -> bool:
@@ -53,13 +97,13 @@ class Depthwise(Kernel):
 
     @functools.cached_property
     def tasks(self) -> int:
-        rows = self.images * self.window.rows.outputs
-        work = rows * self.window.columns.outputs * self.vectors * (self.window.taps + 4)
+        rows = self.images * self.sizes[1][0]
+        work = rows * self.sizes[1][1] * self.vectors * (self.window.taps + 4)
         return min(task_count(work, self.threads), rows)
 
     @property
     def scratch_bytes(self) -> int:
-        return self.window.rows.taps * I64.size
+        return 2 * self.window.rows.taps * I64.size
 
     def channel_order(self) -> Array:
         """The channel in each lane of each packed vector. The last vector overlaps the one before it."""
@@ -70,70 +114,61 @@ class Depthwise(Kernel):
     def pack_weights(self, weights: Array) -> Array:
         """From [1, height, width, channels] to [vectors, taps, lanes]."""
         taps = weights.reshape(-1, self.channels)[:, self.channel_order()]
-        return np.ascontiguousarray(taps.swapaxes(0, 1), np.float32)
+        return np.ascontiguousarray(taps.swapaxes(0, 1))
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        rows, columns = self.window.rows, self.window.columns
-        x, out = (Pointer.at(arguments[i], self.epilogue.element) for i in (0, 1))
-        lines = scratch.of(I64)
-        for row in f.range(*share(task, self.tasks, self.images * rows.outputs)):
-            for tap in f.count(rows.taps):
-                y = f.index(row % rows.outputs * rows.stride + tap * rows.dilation - rows.before)
-                line = x + (row // rows.outputs * rows.inputs + y) * (columns.inputs * self.channels)
-                lines[tap] = select((y >= 0) & (y < rows.inputs), line.address, arguments[4])
-            for starts, pixels in self._tiles():
-                for start in f.range(starts.start, starts.stop, starts.step):
-                    place = out + (row * columns.outputs + start) * self.channels
+        height, width = self.sizes[1]
+        out, lines = Pointer.at(arguments[1], self.epilogue.element), scratch.of(I64)
+        for row in f.range(*share(task, self.tasks, self.images * height)):
+            count = self._find_lines(f, arguments, lines, row // height, row % height)
+            for reach in reaches(self.window.columns, self.is_transposed):
+                for start in f.range(reach.starts.start, reach.starts.stop, reach.starts.step):
+                    place = out + (row * width + start) * self.channels
                     for vector in f.count(self.vectors):
-                        self._tile(f, arguments, lines, place, vector, start, starts.start, pixels)
+                        self._tile(f, arguments, lines, count, place, vector, start, reach)
 
-    def _load(self, source: Pointer, count: int) -> Expr:
-        return source.load(self.machine.lanes, count).to(F32, unsigned=self.epilogue.is_unsigned)
-
-    def _tiles(self) -> list[tuple[range, int]]:
-        """The tiles of a row, as runs that can share their code: where they start, and their pixels."""
-        columns = self.window.columns
-        size = ceil_div(columns.outputs, ceil_div(columns.outputs, MAX_TILE_PIXELS))
-
-        def kind(start: int) -> int | None:
-            left = start * columns.stride - columns.before
-            is_inner = left >= 0 and left + columns.span(size) <= columns.inputs and start + size <= columns.outputs
-            return None if is_inner else start
-
-        runs = [list(starts) for _, starts in itertools.groupby(range(0, columns.outputs, size), kind)]
-        return [(range(run[0], run[-1] + 1, size), min(size, columns.outputs - run[0])) for run in runs]
+    def _find_lines(self, f: Function, arguments: Pointer, lines: Pointer, image: Index, row: Index) -> Index:
+        """List the address of each source row that this row reads, with its tap, and say how many there are."""
+        rows, (height, width) = self.window.rows, self.sizes[0]
+        x, count = Pointer.at(arguments[0], self.epilogue.element), f.variable(0)
+        for tap in f.count(rows.taps):
+            shift = tap * rows.dilation - rows.before
+            y = f.index(row - shift if self.is_transposed else row * rows.stride + shift)
+            is_inside = y >= 0
+            if self.is_transposed:
+                is_inside, y = is_inside & (y % rows.stride).equals(0), y // rows.stride
+            is_inside &= y < height
+            line = x + (image * height + y) * (width * self.channels)
+            lines[2 * count], lines[2 * count + 1] = select(is_inside, line.address, arguments[4]), tap
+            count.set(count + (is_inside.to(I64, unsigned=True) if self.is_transposed else 1))
+        return count.get() if self.is_transposed else rows.taps
 
     def _tile(
         self,
         f: Function,
         arguments: Pointer,
         lines: Pointer,
+        line_count: Index,
         out: Pointer,
         vector: Index,
         start: Index,
-        example: int,
-        pixels: int,
+        reach: Reach,
     ) -> None:
-        """`example` is the start of some tile whose taps fall outside the image just as this one's do."""
         columns, lanes = self.window.columns, self.machine.lanes
         count = min(lanes, self.channels)
         channel = at_most(vector * lanes, self.channels - count) if self.channels % lanes else vector * lanes
         weights = Pointer.at(arguments[2], F32) + vector * (self.window.taps * lanes)
         records = Pointer.at(arguments[3], self.epilogue.sum_type) + vector * (self.epilogue.fields * lanes)
-        readers: dict[int, list[tuple[int, int]]] = {}
-        for pixel, tap in itertools.product(range(pixels), range(columns.taps)):
-            readers.setdefault(pixel * columns.stride + tap * columns.dilation, []).append((pixel, tap))
-
         initial = f.constant(F32.vector(lanes), 0) if self.is_int8 else load_bias(self.epilogue, records, 0, lanes)
         padding = arguments[5].to(F32).splat(lanes) if self.is_int8 else None
-        sums = [f.variable(initial) for _ in range(pixels)]
-        corner = (start * columns.stride - columns.before) * self.channels + channel
-        for y in f.count(self.window.rows.taps):
-            line = Pointer.at(lines[y], self.epilogue.element) + corner
+        sums = [f.variable(initial) for _ in range(reach.pixels)]
+        first = start // columns.stride if self.is_transposed else start * columns.stride
+        for i in f.count(line_count):
+            line = Pointer.at(lines[2 * i], self.epilogue.element) + (first * self.channels + channel)
+            y = lines[2 * i + 1] if self.is_transposed else i
             taps = [(weights + (y * columns.taps + tap) * lanes).load(lanes) for tap in range(columns.taps)]
-            for offset, uses in sorted(readers.items()):
-                is_inside = 0 <= example * columns.stride - columns.before + offset < columns.inputs
-                x = self._load(line + offset * self.channels, count) if is_inside else padding
+            for offset, uses in reach.uses.items():
+                x = self._load(line + offset * self.channels, count) if offset in reach.inside else padding
                 if x is not None:
                     for pixel, tap in uses:
                         sums[pixel].set(multiply_add(x, taps[tap], sums[pixel]))
@@ -144,3 +179,62 @@ class Depthwise(Kernel):
             results = [total.to(I32) + bias for total in sums]
         places = [(out + channel + pixel * self.channels, [total]) for pixel, total in enumerate(results)]
         self.epilogue.store(places, count, records, arguments + 6)
+
+    def _load(self, source: Pointer, count: int) -> Expr:
+        return source.load(self.machine.lanes, count).to(F32, unsigned=self.epilogue.is_unsigned)
+
+
+@dataclass(frozen=True)
+class DepthwiseWeightGradient(Kernel):
+    """A tile's dy stays in registers while each row of taps gathers its products. The bias is summed on the way.
+
+    A task is a share of the rows, for a range of channels. Arguments: x, dy, and the totals of dw and of db.
+    """
+
+    images: int
+    window: Window
+    channels: int
+    shares: int = 1
+    threads: int = 1
+
+    @functools.cached_property
+    def ranges(self) -> int:
+        vectors = ceil_div(self.channels, self.machine.lanes)
+        work = self.images * self.window.rows.outputs * self.window.columns.outputs * vectors * self.window.taps
+        return min(ceil_div(min(task_count(work, self.threads), self.threads), self.shares), vectors)
+
+    @property
+    def tasks(self) -> int:
+        return self.shares * self.ranges
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        rows, columns, lanes = self.window.rows, self.window.columns, self.machine.lanes
+        x, dy, dw, db = (Pointer.at(arguments[i], F32) for i in range(4))
+        part = task // self.ranges
+        dw, db = dw + part * (self.window.taps * self.channels), db + part * self.channels
+        vectors = share(task % self.ranges, self.ranges, ceil_div(self.channels, lanes))
+        for row in f.range(*share(part, self.shares, self.images * rows.outputs)):
+            top = f.index(row % rows.outputs * rows.stride - rows.before)
+            first = maximum(rows.dilation - 1 - top, 0) // rows.dilation
+            stop = at_most(maximum(rows.inputs - top + rows.dilation - 1, 0) // rows.dilation, rows.taps)
+            lines = x + (row // rows.outputs * rows.inputs + top) * (columns.inputs * self.channels)
+            for reach in reaches(columns, is_transposed=False):
+                for start in f.range(reach.starts.start, reach.starts.stop, reach.starts.step):
+                    for channel, count in blocks_between(f, *vectors, self.channels, lanes):
+                        place = dy + (row * columns.outputs + start) * self.channels + channel
+                        above = [(place + i * self.channels).load(lanes, count) for i in range(reach.pixels)]
+                        (db + channel).store(sum(above, (db + channel).load(lanes, count)), count)
+                        for y in f.range(first, stop):
+                            line = lines + (y * rows.dilation * columns.inputs + start * columns.stride) * self.channels
+                            totals = dw + y * (columns.taps * self.channels)
+                            self._add_row(totals + channel, line + channel, above, count, reach)
+
+    def _add_row(self, totals: Pointer, line: Pointer, above: list[Expr], count: int, reach: Reach) -> None:
+        lanes, sums = self.machine.lanes, dict[int, Expr]()
+        for offset in sorted(reach.inside):
+            x = (line + offset * self.channels).load(lanes, count)
+            for pixel, tap in reach.uses[offset]:
+                sums[tap] = multiply_add(x, above[pixel], sums[tap]) if tap in sums else x * above[pixel]
+        for tap, total in sums.items():
+            place = totals + tap * self.channels
+            place.store(place.load(lanes, count) + total, count)

@@ -1,11 +1,11 @@
 """Kernels that make each output element from the input elements at its place.
 
-Arguments: output, the inputs, and then the formula's own.
+Arguments: the outputs, the inputs, and then the formula's own.
 """
 
 from dataclasses import dataclass
 
-from edgewise.jit import I8, I64, Expr, Function, Kernel, Pointer, Type
+from edgewise.jit import F32, I8, I32, I64, Expr, Function, Kernel, Pointer, Type, maximum, select
 from edgewise.kernels.formulas import Formula
 from edgewise.kernels.partition import blocks
 from edgewise.kernels.strided import Walk
@@ -25,16 +25,17 @@ class Elementwise(Kernel):
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
         lanes, arrays = self.machine.lanes, len(self.walk.strides)
-        out = Pointer.at(arguments[0], self.formula.result)
-        inputs = [Pointer.at(arguments[i], self.formula.operand) for i in range(1, arrays)]
-        compute = self.formula.bind(arguments + arrays, lanes)
-        for (out_start, *starts), length in self.walk.runs(f, task, self.tasks):
+        outputs = [Pointer.at(arguments[i], self.formula.result) for i in range(self.formula.outputs)]
+        inputs = [Pointer.at(arguments[i], self.formula.operand) for i in range(len(outputs), arrays)]
+        compute, strides = self.formula.bind(arguments + arrays, lanes), self.walk.inner_strides[len(outputs) :]
+        for starts, length in self.walk.runs(f, task, self.tasks):
+            sources = [x + start for x, start in zip(inputs, starts[len(outputs) :], strict=True)]
+            repeated = [None if stride else x[0].splat(lanes) for x, stride in zip(sources, strides, strict=True)]
             for offset, count in blocks(f, length, lanes):
-                vectors = [
-                    (x + start + offset).load(lanes, count) if stride else x[start].splat(lanes)
-                    for x, start, stride in zip(inputs, starts, self.walk.inner_strides[1:], strict=True)
-                ]
-                (out + out_start + offset).store(compute(*vectors), count)
+                pairs = zip(sources, repeated, strict=True)
+                results = compute(*((x + offset).load(lanes, count) if same is None else same for x, same in pairs))
+                for out, result in zip(outputs, results if isinstance(results, list) else [results], strict=True):
+                    (out + starts[0] + offset).store(result, count)
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,26 @@ class Lookup(Kernel):
                 source, place = x + start + offset, out + start + offset
                 for i, result in enumerate([table[source[i].to(I64, unsigned=True)] for i in range(count)]):
                     place[i] = result
+
+
+@dataclass(frozen=True)
+class Gather(Kernel):
+    """Packs weights that are not constants. The last argument gives each element's place, from 1; 0 gives zero."""
+
+    walk: Walk
+    threads: int = 1
+
+    @property
+    def tasks(self) -> int:
+        return self.walk.tasks(1, self.threads)
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        out, x, places = Pointer.at(arguments[0], F32), Pointer.at(arguments[1], F32), Pointer.at(arguments[2], I32)
+        for (start,), length in self.walk.runs(f, task, self.tasks):
+            for offset, count in blocks(f, length, self.machine.lanes):
+                wanted = (places + start + offset).load(count)
+                indices = maximum(wanted - 1, 0)
+                (out + start + offset).store(select(wanted > 0, x.gather(indices), 0))
 
 
 @dataclass(frozen=True)

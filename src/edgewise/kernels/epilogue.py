@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgewise.jit import F32, I8, I32, Expr, Pointer, clamp, join, saturate
+from edgewise.kernels.formulas import gated
 from edgewise.kernels.rescale import Array, Rescale
 from edgewise.ops.fixedpoint import Multiplier
 
@@ -16,8 +17,14 @@ Row = tuple[Pointer, Sequence[Expr]]
 
 @dataclass(frozen=True)
 class FloatEpilogue:
+    """Its three arguments are the output, and an addend and a gate of the same shape."""
+
     low: float = -math.inf
     high: float = math.inf
+    adds: bool = False
+    """Before the clamp."""
+    gate: tuple[float, float] | None = None
+    """After the clamp, a result stays only where the gate lies strictly between these."""
 
     element = sum_type = F32
     is_unsigned = False
@@ -26,12 +33,20 @@ class FloatEpilogue:
 
     def pack(self, channels: Array, bias: Array, multiplier: Multiplier | None) -> Array:
         """The records for `channels`, which is [vectors, lanes] of channel numbers."""
-        return np.asarray(bias[channels], np.float32)
+        return np.asarray(bias[channels])
 
     def store(self, rows: Sequence[Row], count: int, records: Pointer, limits: Pointer) -> None:
+        to_addend = limits[1] - limits[0] if self.adds else 0
+        to_gate = limits[2] - limits[0] if self.gate else 0
         for out, sums in rows:
             for i, vector in enumerate(sums):
-                (out + i * vector.lanes).store(clamp(vector, self.low, self.high), count - i * vector.lanes)
+                place, lanes, left = out + i * vector.lanes, vector.lanes, count - i * vector.lanes
+                if self.adds:
+                    vector += (place.of(I8) + to_addend).of(F32).load(lanes, left)
+                vector = clamp(vector, self.low, self.high)
+                if self.gate:
+                    vector = gated(vector, (place.of(I8) + to_gate).of(F32).load(lanes, left), *self.gate)
+                place.store(vector, left)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from edgewise.jit import F32, I8, I32, Expr, Pointer, Type, clamp, maximum, minimum, select
 from edgewise.kernels.rescale import Rescale
@@ -21,8 +21,12 @@ class Formula(ABC):
     operations: ClassVar[int] = 4
     """Roughly, for deciding whether threads will pay."""
 
+    @property
+    def outputs(self) -> int:
+        return 1
+
     @abstractmethod
-    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+    def bind(self, arguments: Pointer, lanes: int) -> Callable[..., Expr | list[Expr]]:
         """Load the formula's own arguments, ahead of the loop, and give the loop's body."""
 
 
@@ -65,6 +69,42 @@ class Leaky(Formula):
 
     def bind(self, arguments: Pointer, lanes: int) -> Compute:
         return lambda x: select(x > 0, x, x * self.slope)
+
+
+def gated(x: Expr, gate: Expr, low: float, high: float) -> Expr:
+    """x where the gate lies strictly between the bounds, and 0 elsewhere."""
+    x = x if low == -math.inf else select(gate > low, x, 0)
+    return x if high == math.inf else select(gate < high, x, 0)
+
+
+@dataclass(frozen=True)
+class Gating(Formula):
+    low: float
+    high: float
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        return lambda x, gate: gated(x, gate, self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Chain(Formula):
+    """Float formulas one after another, in registers. Operands count the inputs, and then the steps' results."""
+
+    steps: tuple[tuple[Formula, tuple[int, ...]], ...]
+    results: tuple[int, ...]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.results)
+
+    def bind(self, arguments: Pointer, lanes: int) -> Callable[..., list[Expr]]:
+        def compute(*inputs: Expr) -> list[Expr]:
+            known: list[Any] = list(inputs)
+            for formula, operands in self.steps:
+                known.append(formula.bind(arguments, lanes)(*(known[i] for i in operands)))
+            return [known[i] for i in self.results]
+
+        return compute
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from edgewise.jit import Expr, Function, Index
+from edgewise.jit import Expr, Function, Index, at_most
 from edgewise.units import ceil_div
 
 TASKS_PER_THREAD = 4
@@ -30,6 +30,16 @@ def blocks(f: Function, total: int, size: int) -> Iterator[tuple[Index, int]]:
         yield start, size
     if total % size:
         yield total - total % size, total % size
+
+
+def blocks_between(f: Function, first: Index, stop: Index, total: int, size: int) -> Iterator[tuple[Index, int]]:
+    """As `blocks`, from the block of one number to the block before another."""
+    whole = total // size
+    for block in f.range(first, at_most(stop, whole)) if whole else ():
+        yield block * size, size
+    if total % size:
+        with f.when((f.index(first) <= whole) & (f.index(stop) > whole)):
+            yield whole * size, total % size
 
 
 def vectors_of(count: int, lanes: int) -> list[tuple[int, int]]:

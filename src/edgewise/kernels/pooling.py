@@ -4,12 +4,15 @@ Arguments: input, output; for a rescaled mean, its record and limits; for other 
 """
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from edgewise.jit import F32, F64, I8, I32, Expr, Function, Kernel, Pointer, clamp, maximum, minimum, select
+from edgewise.jit import F32, F64, I8, I32, Expr, Function, Index, Kernel, Pointer, clamp, maximum, minimum, select
 from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, load_bias
+from edgewise.kernels.formulas import gated
 from edgewise.kernels.partition import blocks, share, task_count, vectors_of
 from edgewise.ops import Sweep, Window
 from edgewise.units import ceil_div
@@ -90,3 +93,74 @@ def _covered(sweep: Sweep, output: Expr) -> tuple[Expr, Expr]:
     """The inputs under a window, less its padding."""
     first = output * sweep.stride - sweep.before
     return maximum(first, 0), minimum(first + sweep.taps, sweep.inputs)
+
+
+@dataclass(frozen=True)
+class Unpooling(Kernel):
+    """A pool's gradient: each task clears some channels of an image, and adds each window's share to them.
+
+    Arguments: dy, x and the output. A maximum's gradient passes only where it lies strictly within `gate`.
+    """
+
+    images: int
+    window: Window
+    channels: int
+    method: Method
+    gate: tuple[float, float] = (-math.inf, math.inf)
+    threads: int = 1
+
+    @functools.cached_property
+    def tasks(self) -> int:
+        outputs = self.images * self.window.rows.outputs * self.window.columns.outputs * self.channels
+        return min(task_count(outputs * self.window.taps // 2, self.threads), self.images)
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        rows, columns, lanes = self.window.rows, self.window.columns, self.machine.lanes
+        dy, x, out = (Pointer.at(arguments[i], F32) for i in range(3))
+        line = columns.inputs * self.channels
+        for image in f.range(*share(task, self.tasks, self.images)):
+            start, cleared = image * (rows.inputs * line), f.variable(0)
+            for row in f.count(rows.outputs):
+                top, bottom = _covered(rows, f.index(row))
+                (out + start + cleared * line).clear((bottom - cleared) * line)
+                cleared.set(bottom)
+                for column in f.count(columns.outputs):
+                    above = dy + ((image * rows.outputs + row) * columns.outputs + column) * self.channels
+                    across = _covered(columns, f.index(column))
+                    for channel, count in blocks(f, self.channels, lanes):
+                        gradient, corner = (above + channel).load(lanes, count), start + channel
+                        self._spread(f, gradient, x + corner, out + corner, count, (top, bottom), across)
+            (out + start + cleared * line).clear((rows.inputs - cleared) * line)
+
+    def _spread(
+        self,
+        f: Function,
+        gradient: Expr,
+        x: Pointer,
+        out: Pointer,
+        count: int,
+        down: tuple[Expr, Expr],
+        across: tuple[Expr, Expr],
+    ) -> None:
+        def cells() -> Iterator[Index]:
+            if self.window.rows.is_padded or self.window.columns.is_padded or self.window.taps > 9:
+                places = ((y, column) for y in f.range(*down) for column in f.range(*across))
+            else:
+                taps = itertools.product(range(self.window.rows.taps), range(self.window.columns.taps))
+                places = ((down[0] + y, across[0] + column) for y, column in taps)
+            return ((y * self.window.columns.inputs + column) * self.channels for y, column in places)
+
+        lanes = gradient.lanes
+        if self.method == "average":
+            each = gradient / ((down[1] - down[0]) * (across[1] - across[0])).to(F32)
+            for cell in cells():
+                (out + cell).store((out + cell).load(lanes, count) + each, count)
+            return
+        greatest = f.variable(gradient.like(-math.inf))
+        for cell in cells():
+            greatest.set(maximum(greatest, (x + cell).load(lanes, count)))
+        left = f.variable(gated(gradient, greatest, *self.gate))
+        for cell in cells():
+            taken = select((x + cell).load(lanes, count).equals(greatest), left, 0)
+            (out + cell).store((out + cell).load(lanes, count) + taken, count)
+            left.set(left - taken)

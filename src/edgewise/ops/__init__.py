@@ -14,6 +14,7 @@ from edgewise.ops.activations import (
     Tanh,
 )
 from edgewise.ops.arithmetic import Add, Additive, Arithmetic, Mul, Sub
+from edgewise.ops.batch_norm import BatchNorm
 from edgewise.ops.binarised import BinaryConv, BinaryMaxPool, PackSigns, UnpackSigns
 from edgewise.ops.binary import (
     AddN,
@@ -59,6 +60,7 @@ from edgewise.ops.indexing import (
     UpdateSlice,
     Where,
 )
+from edgewise.ops.initialisers import initial_weights
 from edgewise.ops.interpreter import Interpreter, initial_state, interpret
 from edgewise.ops.joining import Concat, Cutting, Split, SplitBySizes, Stack, Unstack
 from edgewise.ops.linear import Conv, Convolution, Dense, DepthwiseConv, Linear, Weighted
@@ -118,6 +120,7 @@ __all__ = [
     "AssignVariable",
     "Atan2",
     "AveragePool",
+    "BatchNorm",
     "BatchToSpace",
     "BestBoxes",
     "Binary",
@@ -267,6 +270,7 @@ __all__ = [
     "fold",
     "infer_types",
     "initial_state",
+    "initial_weights",
     "interpret",
     "macs",
     "retyped",

@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from edgewise.graph import Array, DType, Operator, Quantization, TensorType, Val
 from edgewise.ops import fixedpoint as fp
 from edgewise.ops import tables
 from edgewise.ops.common import Activation, centred, require, require_numbers, saturate, store, widened
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 class Pointwise(Operator):
@@ -58,6 +61,9 @@ class Relu(Nonlinearity):
     def quantized(self, out: TensorType, x: Value) -> Array:
         return self.real(fp.ratio(x.type.scale, out.scale).apply(centred(x))) + out.zero_point
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy.where(y, 0)]
+
 
 @dataclass(frozen=True)
 class Relu6(Nonlinearity):
@@ -69,6 +75,9 @@ class Relu6(Nonlinearity):
     def quantized(self, out: TensorType, x: Value) -> Array:
         return Activation.RELU6.apply(x.array, x.type)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy.where(y, 0, 6)]
+
 
 class Clamp(Nonlinearity):
     limits: ClassVar[tuple[int, int]]
@@ -79,6 +88,9 @@ class Clamp(Nonlinearity):
     def quantized(self, out: TensorType, x: Value) -> Array:
         rescaled = fp.ratio(x.type.scale, out.scale).apply(centred(x)) + out.zero_point
         return np.asarray(np.clip(rescaled, *store(np.array(self.limits), out)))
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy.where(y, *self.limits)]
 
 
 @dataclass(frozen=True)
@@ -102,6 +114,9 @@ class Elu(Nonlinearity):
     def real(self, x: Array) -> Array:
         return np.asarray(np.where(x < 0, np.expm1(x), x))
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * (y.at_most(0) + 1)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gelu(Nonlinearity):
@@ -113,6 +128,15 @@ class Gelu(Nonlinearity):
         if self.approximate:
             return np.asarray(x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2)
         return np.asarray(x * _erfc(-x / math.sqrt(2)) / 2)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        if not self.approximate:
+            density = (x * x * -0.5).exp() * (2 * math.pi) ** -0.5
+            mass = y / x.nonzero() + x.constant(0.5).where_zero(x)
+            return [dy * (mass + x * density)]
+        gain, cubic = math.sqrt(2 / math.pi), 0.044715
+        t = ((x + x * x * x * cubic) * gain).apply(Tanh())
+        return [dy * (t + 1 + x * (1 - t * t) * (x * x * (3 * cubic) + 1) * gain) * 0.5]
 
 
 def _erfc(x: Array) -> Array:
@@ -152,6 +176,10 @@ class LeakyRelu(Nonlinearity):
         below = fp.ratio(x.type.scale * float(np.float32(self.alpha)), out.scale)
         return np.where(steps >= 0, above.apply(steps), below.apply(steps)) + out.zero_point
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        alpha = float(np.float32(self.alpha))
+        return [dy * alpha + dy.where(x, 0) * (1 - alpha)]
+
 
 @dataclass(frozen=True)
 class HardSwish(Nonlinearity):
@@ -181,6 +209,9 @@ class HardSwish(Nonlinearity):
         product = ((gate + 2**15) >> 1) * multiply16(fine, to_output)
         truncated = np.sign(product) * (np.abs(product) >> 15)
         return fp.shift_right(truncated, -output_exponent) + out.zero_point
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [(dy * (x * (1 / 3) + 0.5)).where(x, -3, 3) + dy.where(x, 3)]
 
 
 def _with_range(tensor: TensorType, byte_scale: float, steps_below_zero: int) -> TensorType:
@@ -230,6 +261,9 @@ class Logistic(Nonlinearity):
         q4, beyond = _to_q4(x)
         return np.where(beyond, beyond * 128, fp.shift_right(fp.logistic(q4, 4), 23) - 128)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * y * (1 - y)]
+
 
 @dataclass(frozen=True)
 class Tanh(Nonlinearity):
@@ -248,3 +282,6 @@ class Tanh(Nonlinearity):
             return super().quantized(out, x)
         q4, beyond = _to_q4(x)
         return np.where(beyond, beyond * 128, fp.shift_right(fp.tanh(q4, 4), 24))
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * (1 - y * y)]

@@ -12,7 +12,7 @@ import numpy as np
 from edgewise.graph import Array, Operator, Shape, Value
 from edgewise.ops import backward
 from edgewise.ops.arithmetic import Add, Mul, Sub
-from edgewise.ops.binary import Div, Maximum, Minimum, Select
+from edgewise.ops.binary import Div, Maximum, Minimum
 from edgewise.ops.builder import Builder, Operand
 from edgewise.ops.common import Activation
 from edgewise.ops.filling import BroadcastTo
@@ -22,7 +22,7 @@ from edgewise.ops.matmul import MatMul
 from edgewise.ops.movement import Reshape, Slice, Transpose
 from edgewise.ops.pooling import Pool
 from edgewise.ops.reductions import Sum
-from edgewise.ops.unary import Exp, Log, Neg, Sqrt
+from edgewise.ops.unary import Abs, Exp, Log, Neg, Sqrt
 
 MAX_SHARES = 8
 ELEMENTS_A_SUM = 32
@@ -98,9 +98,12 @@ class Term:
         """From the gradient of y, that of the number which the activation turned into y."""
         return self.where(y, *activation.value)
 
-    def chosen(self, condition: "Term", if_so: bool = True) -> "Term":
-        sides = self, self.constant(0)
-        return condition.apply(Select(), *(sides if if_so else sides[::-1]))
+    def where_zero(self, y: "Term") -> "Term":
+        return self - self.where(y.apply(Abs()), 0)
+
+    def nonzero(self) -> "Term":
+        """With 1 for each 0, to be divided by."""
+        return self + self.constant(1).where_zero(self)
 
     def reshape(self, shape: Sequence[int]) -> "Term":
         return self if tuple(shape) == self.shape else self.apply(Reshape(), np.array(shape, np.int32))
@@ -137,9 +140,9 @@ class Term:
     def unpooled(self, pool: Pool, x: "Term") -> "Term":
         return self.apply(backward.PoolGradient(pool=replace(pool, activation=Activation.NONE)), x)
 
-    def input_gradient(self, layer: Linear, x: "Term", weights: "Term") -> "Term":
+    def input_gradient(self, layer: Linear, shape: Shape, weights: "Term") -> "Term":
         return self.apply(
-            backward.InputGradient(layer=replace(layer, activation=Activation.NONE), shape=x.shape), weights
+            backward.InputGradient(layer=replace(layer, activation=Activation.NONE), shape=shape), weights
         )
 
     def weight_gradients(self, layer: Linear, x: "Term", shape: Shape) -> tuple["Term", "Term"]:

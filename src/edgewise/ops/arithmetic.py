@@ -2,13 +2,16 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from edgewise.graph import Array, DType, Operator, TensorType, Value
 from edgewise.ops.common import Activation, broadcast, centred, require_numbers, require_same_dtype, saturate
 from edgewise.ops.fixedpoint import Multiplier, ratio
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,12 +74,20 @@ class Add(Additive):
 
     function = np.add
 
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        dy = dy.before(self.activation, y)
+        return [dy.summed_to(a), dy.summed_to(b)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sub(Additive):
     """a - b."""
 
     function = np.subtract
+
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        dy = dy.before(self.activation, y)
+        return [dy.summed_to(a), -dy.summed_to(b)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,3 +101,7 @@ class Mul(Arithmetic):
 
     def quantized(self, out: TensorType, a: Value, b: Value) -> Array:
         return self.multipliers(out, a, b)[0].apply(centred(a) * centred(b))
+
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        dy = dy.before(self.activation, y)
+        return [(dy * b).summed_to(a), (dy * a).summed_to(b)]

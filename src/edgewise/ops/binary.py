@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from edgewise.ops.common import (
     require_same_dtype,
     store,
 )
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 class Binary(Operator):
@@ -64,6 +67,10 @@ class Div(Binary):
         # The runtime's rounding shift fails beyond 31 bits, and gives one step in place of none.
         return np.where(rescale.exponent < -31, np.where(top < 0, -1, 1), rescale.apply(quotient)) + out.zero_point
 
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        share = dy.before(self.activation, y) / b
+        return [share.summed_to(a), -(share * y).summed_to(b)]
+
 
 @dataclass(frozen=True)
 class Pow(Binary):
@@ -73,6 +80,9 @@ class Pow(Binary):
         if a.dtype.kind == "f":
             return np.asarray(np.power(a, b))
         return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        return [(dy * b * a.apply(self, b - 1)).summed_to(a), (dy * y * a.nonzero().log()).summed_to(b)]
 
 
 @dataclass(frozen=True)
@@ -116,12 +126,20 @@ class Maximum(Extremum):
 
     function = np.maximum
 
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        taken = dy.where(a - b, 0)
+        return [taken.summed_to(a), (dy - taken).summed_to(b)]
+
 
 @dataclass(frozen=True)
 class Minimum(Extremum):
     """The lesser of a and b."""
 
     function = np.minimum
+
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        taken = dy.where(b - a, 0)
+        return [taken.summed_to(a), (dy - taken).summed_to(b)]
 
 
 @dataclass(frozen=True)
@@ -136,6 +154,10 @@ class SquaredDifference(Binary):
         left, right = (fp.ratio(x.type.scale, common).apply(centred(x) << headroom) for x in (a, b))
         return fp.ratio(common**2, out.scale * 4**headroom).apply(self.real(left, right)) + out.zero_point
 
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        slope = dy * (a - b) * 2
+        return [slope.summed_to(a), -slope.summed_to(b)]
+
 
 @dataclass(frozen=True)
 class Prelu(Binary):
@@ -148,6 +170,10 @@ class Prelu(Binary):
         above, below = fp.ratio(a.type.scale, out.scale), fp.ratio(a.type.scale * b.type.scale, out.scale)
         steps = centred(a)
         return np.where(steps >= 0, above.apply(steps), below.apply(steps * centred(b))) + out.zero_point
+
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        below = dy.where(a, high=0)
+        return [(dy - below + below * b).summed_to(a), (below * a).summed_to(b)]
 
 
 class Comparison(Binary):
@@ -243,6 +269,10 @@ class Select(Operator):
     def _aligned(self, condition: Value, a: Value) -> tuple[int, ...]:
         return condition.shape + (1,) * (a.rank - 1) if self.by_rows and condition.rank == 1 else condition.shape
 
+    def gradient(self, dy: "Term", y: "Term", condition: "Term", a: "Term", b: "Term") -> list["Term | None"]:
+        taken = condition.reshape(self._aligned(condition.value, a.value)).apply(Select(), dy, dy.constant(0))
+        return [None, taken.summed_to(a), (dy - taken).summed_to(b)]
+
 
 @dataclass(frozen=True)
 class AddN(Operator):
@@ -258,3 +288,6 @@ class AddN(Operator):
             return store(functools.reduce(np.add, map(real_elements, (first, *others))), out)
         require(all(x.type.quantization == first.type.quantization for x in others), "its inputs differ in scale")
         return Additive.rescale_total(functools.reduce(np.add, map(centred, (first, *others))), first, out)
+
+    def gradient(self, dy: "Term", y: "Term", *parts: "Term") -> list["Term"]:
+        return [dy.summed_to(part) for part in parts]

@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgewise.graph import Array, Operator, TensorType, Value
 from edgewise.ops.common import require, require_rank, sizes_in
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +27,9 @@ class DepthToSpace(Operator):
 
     def reference(self, out: TensorType, x: Value) -> Array:
         return x.array.reshape(*x.shape[:3], self.block, self.block, out.shape[3]).swapaxes(2, 3).reshape(out.shape)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy.apply(SpaceToDepth(block=self.block))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +48,9 @@ class SpaceToDepth(Operator):
         images, height, width, _ = out.shape
         squares = x.array.reshape(images, height, self.block, width, self.block, x.shape[3])
         return squares.swapaxes(2, 3).reshape(out.shape)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy.apply(DepthToSpace(block=self.block))]
 
 
 def _geometry(x: Value, block: Value, margins: Value) -> list[tuple[int, int, int, int]]:
@@ -78,6 +88,9 @@ class SpaceToBatch(Operator):
         cut = [size for pair in zip(out.shape[1:], sizes_in(block), strict=False) for size in pair]
         return padded.reshape(x.shape[0], *cut, *rest).transpose(_phases_first(len(axes), x.rank)).reshape(out.shape)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *operands: "Term") -> list["Term"]:
+        return [dy.unmoved(self, x, *operands)]
+
 
 @dataclass(frozen=True)
 class BatchToSpace(Operator):
@@ -96,3 +109,6 @@ class BatchToSpace(Operator):
         whole = out.shape[0], *(size * step for size, step, _, _ in axes), *x.shape[len(axes) + 1 :]
         woven = phases.transpose(np.argsort(_phases_first(len(axes), x.rank))).reshape(whole)
         return woven[:, *(slice(before, size * step - after) for size, step, before, after in axes)].copy()
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *operands: "Term") -> list["Term"]:
+        return [dy.unmoved(self, x, *operands)]

@@ -41,6 +41,11 @@ class Builder:
         self._known: dict[Value, Value] = {}
         self._folded = 0
 
+    @property
+    def nodes(self) -> list[Node]:
+        """So far."""
+        return self._graph.nodes
+
     def input(
         self,
         shape: Sequence[int],
@@ -148,11 +153,11 @@ class Builder:
 def _as_value(operand: Operand, name: str, like: DType) -> Value | None:
     if operand is None or isinstance(operand, Value):
         return operand
+    if isinstance(operand, np.ndarray | np.generic):
+        return Value.constant(np.asarray(operand), name)
     if isinstance(operand, int | float):
         with np.errstate(all="ignore"):
             return Value.constant(np.array(operand).astype(like.numpy), name)
-    if isinstance(operand, np.ndarray | np.generic):
-        return Value.constant(np.asarray(operand), name)
     try:
         return Value.constant(np.array(operand, np.int32), name)
     except OverflowError:

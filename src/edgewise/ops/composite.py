@@ -3,11 +3,11 @@
 import contextlib
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from edgewise.graph import Array, Graph, Operator, TensorType, Value
 from edgewise.ops.builder import Builder
-from edgewise.ops.semantics import macs
+from edgewise.ops.semantics import FEW, macs
 
 
 class _Expansion(Builder):
@@ -19,6 +19,18 @@ class _Expansion(Builder):
 
     def foreseen(self, value: Value) -> Value:
         return self._known.get(value, value)
+
+
+class _Summary(NamedTuple):
+    key: object
+    inputs: Sequence[Value | None]
+    """Kept, so that no other array can take the identity of theirs."""
+    results: list[Value]
+    macs: int
+
+
+def _identity(array: Array | None) -> object:
+    return array.tobytes() if array is not None and array.size <= FEW else id(array)
 
 
 class Composite(Operator):
@@ -39,15 +51,24 @@ class Composite(Operator):
         return net.graph(results)
 
     def infer(self, *inputs: Value | None) -> list[Value]:
-        net, results = self._expand(inputs)
-        return [net.foreseen(result) for result in results]
+        return self._summary(inputs).results
 
     def reference(self, out: TensorType | tuple[TensorType, ...], *inputs: Value | None) -> list[Array]:
         net, results = self._expand(inputs)
         return [net.known(result) for result in results]
 
     def macs(self, out: TensorType | tuple[TensorType, ...], *inputs: Value | None) -> int:
-        return sum(map(macs, self.expansion(*inputs).nodes))
+        return self._summary(inputs).macs
+
+    def _summary(self, inputs: Sequence[Value | None]) -> _Summary:
+        """Remembered for the last inputs, since reading, checking and compiling all ask."""
+        key = [value and (value.type, value.is_constant, _identity(value.data)) for value in inputs]
+        known: _Summary | None = vars(self).get("_last")
+        if known is None or known.key != key:
+            net, results = self._expand(inputs)
+            foreseen = [net.foreseen(result) for result in results]
+            vars(self)["_last"] = known = _Summary(key, inputs, foreseen, sum(map(macs, net.nodes)))
+        return known
 
     def _expand(self, inputs: Sequence[Value | None]) -> tuple[_Expansion, Sequence[Value]]:
         net = _Expansion()

@@ -1,6 +1,7 @@
 """Changes of number format."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from edgewise.graph import Array, DType, TensorType, Value
 from edgewise.ops.activations import Pointwise
 from edgewise.ops.common import centred, quantize, real_elements, require, saturate
 from edgewise.ops.fixedpoint import ratio
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,3 +61,6 @@ class Cast(Pointwise):
 
     def reference(self, out: TensorType, x: Value) -> Array:
         return x.array.astype(self.dtype.numpy)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy.apply(Cast(dtype=x.value.dtype))]

@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgewise.errors import ModelError
 from edgewise.graph import Array, Operator, TensorType, Value
 from edgewise.ops.common import require, require_numbers, require_same_dtype, sizes_in
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 def _joint_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -29,6 +33,9 @@ class Tile(Operator):
     def reference(self, out: TensorType, x: Value, repeats: Value) -> Array:
         return np.tile(x.array, sizes_in(repeats)) if out.size else np.empty(out.shape, x.array.dtype)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *operands: "Term") -> list["Term"]:
+        return [dy.unmoved(self, x, *operands)]
+
 
 @dataclass(frozen=True)
 class BroadcastTo(Operator):
@@ -41,6 +48,9 @@ class BroadcastTo(Operator):
 
     def reference(self, out: TensorType, x: Value, shape: Value) -> Array:
         return np.broadcast_to(x.array, out.shape).copy()
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", shape: "Term") -> list["Term"]:
+        return [dy.summed_to(x)]
 
 
 @dataclass(frozen=True)

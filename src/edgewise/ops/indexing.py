@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from edgewise.ops.common import (
     resolve_axis,
     sizes_in,
 )
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 def _require_positions(indices: Value) -> None:
@@ -72,6 +76,9 @@ class Gather(Operator):
         positions = positions.reshape(len(blocks), 1, math.prod(indices.shape[batch:]), 1)
         return np.take_along_axis(blocks, positions, 2).reshape(out.shape)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *operands: "Term") -> list["Term"]:
+        return [dy.unmoved(self, x, *operands)]
+
 
 @dataclass(frozen=True)
 class GatherNd(Operator):
@@ -84,6 +91,9 @@ class GatherNd(Operator):
         depth = indices.shape[-1]
         blocks = x.array.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
         return np.asarray(blocks[_flat_positions(indices, x.shape)])
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *operands: "Term") -> list["Term"]:
+        return [dy.unmoved(self, x, *operands)]
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,16 @@
 """Joining tensors, and cutting them apart."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgewise.graph import Array, Operator, TensorType, Value
 from edgewise.ops.common import integer, require, require_same_dtype, resolve_axis, saturate
 from edgewise.ops.fixedpoint import round_half_away
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 MAX_PARTS = 2**16
 """Of a tensor that is cut apart."""
@@ -29,6 +33,10 @@ class Concat(Operator):
 
     def reference(self, out: TensorType, *parts: Value) -> Array:
         return np.concatenate([_at_scale(part, out) for part in parts], self.axis)
+
+    def gradient(self, dy: "Term", y: "Term", *parts: "Term") -> list["Term"]:
+        sizes = [part.shape[self.axis] for part in parts]
+        return [dy.part(self.axis, int(end) - size, size) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
 
 def _at_scale(x: Value, out: TensorType) -> Array:
@@ -56,6 +64,9 @@ class Stack(Operator):
     def reference(self, out: TensorType, *parts: Value) -> Array:
         return np.stack([part.array for part in parts], self.axis)
 
+    def gradient(self, dy: "Term", y: "Term", *parts: "Term") -> list["Term"]:
+        return [dy.part(self.axis, i, 1).reshape(part.shape) for i, part in enumerate(parts)]
+
 
 class Cutting(Operator):
     def parts(self, x: Value, axis: int, sizes: list[int]) -> list[TensorType]:
@@ -82,6 +93,9 @@ class Split(Cutting):
     def reference(self, out: TensorType | tuple[TensorType, ...], axis: Value, x: Value) -> list[Array]:
         return self.cut(out, x, axis)
 
+    def gradient(self, dy: "Term | list[Term]", y: object, axis: "Term", x: "Term") -> list["Term | None"]:
+        return [None, dy[0].joined(integer(axis.value), *dy[1:]) if isinstance(dy, list) else dy]
+
 
 @dataclass(frozen=True)
 class SplitBySizes(Cutting):
@@ -97,6 +111,9 @@ class SplitBySizes(Cutting):
     def reference(self, out: TensorType | tuple[TensorType, ...], x: Value, sizes: Value, axis: Value) -> list[Array]:
         return self.cut(out, x, axis)
 
+    def gradient(self, dy: "Term | list[Term]", y: object, x: "Term", sizes: "Term", axis: "Term") -> list["Term"]:
+        return [dy[0].joined(integer(axis.value), *dy[1:]) if isinstance(dy, list) else dy]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Unstack(Operator):
@@ -111,3 +128,7 @@ class Unstack(Operator):
 
     def reference(self, out: TensorType | tuple[TensorType, ...], x: Value) -> list[Array]:
         return [np.array(part) for part in np.moveaxis(x.array, self.axis, 0)]
+
+    def gradient(self, dy: "Term | list[Term]", y: object, x: "Term") -> list["Term"]:
+        first, *others = dy if isinstance(dy, list) else [dy]
+        return [first.apply(Stack(axis=self.axis), *others)]

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from edgewise.ops.common import Activation, centred, require, require_numbers, r
 from edgewise.ops.fixedpoint import Multiplier, ratio
 from edgewise.ops.hybrid import is_hybrid, real_weights, rounded_rows
 from edgewise.ops.window import Padding, Pair, Window
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +112,13 @@ class Linear(Weighted):
     def reference(self, out: TensorType, x: Value, weights: Value, bias: Value | None = None) -> Array:
         return self.finish(self.accumulate(x, weights, *self.factors(x, weights)), out, x, weights, bias)
 
+    def gradient(
+        self, dy: "Term", y: "Term", x: "Term", weights: "Term", bias: "Term | None" = None
+    ) -> list["Term | None"]:
+        dy = dy.before(self.activation, y)
+        dx, (dw, db) = dy.input_gradient(self, x.shape, weights), dy.weight_gradients(self, x, weights.shape)
+        return [dx, dw, bias and db.reshape(bias.shape)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Linear):
@@ -170,6 +180,15 @@ class DepthwiseConv(Convolution):
 
     def sums_in_64_bits(self, bias: Value | None) -> bool:
         return True
+
+    def gradient(
+        self, dy: "Term", y: "Term", x: "Term", weights: "Term", bias: "Term | None" = None
+    ) -> list["Term | None"]:
+        if weights.shape[3] == x.shape[3]:
+            return super().gradient(dy, y, x, weights, bias)
+        grouped = Conv(activation=self.activation, stride=self.stride, dilation=self.dilation, padding=self.padding)
+        dx, dw, db = grouped.gradient(dy, y, x, weights.transpose((3, 1, 2, 0)), bias)
+        return [dx, dw and dw.transpose((3, 1, 2, 0)), db]
 
 
 @dataclass(frozen=True, kw_only=True)

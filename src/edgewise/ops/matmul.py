@@ -1,6 +1,7 @@
 """The product of two stacks of matrices."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from edgewise.graph import Array, DType, Operator, TensorType, Value
 from edgewise.ops.common import broadcast, centred, real_elements, require, require_numbers, saturate, store
 from edgewise.ops.fixedpoint import ratio
 from edgewise.ops.hybrid import is_hybrid, rounded_rows
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +46,14 @@ class MatMul(Operator):
         multiplier = ratio(a.type.scale * b.type.scale, out.scale)
         rescale = multiplier.apply_wide if a.dtype is DType.INT16 else multiplier.apply
         return saturate(rescale((left @ right).astype(np.int64)) + out.zero_point, out)
+
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        if self.transpose_a:
+            da = b.apply(MatMul(transpose_a=self.transpose_b, transpose_b=True), dy)
+        else:
+            da = dy.apply(MatMul(transpose_b=not self.transpose_b), b)
+        if self.transpose_b:
+            db = dy.apply(MatMul(transpose_a=True, transpose_b=self.transpose_a), a)
+        else:
+            db = a.apply(MatMul(transpose_a=not self.transpose_a), dy)
+        return [da.summed_to(a), db.summed_to(b)]

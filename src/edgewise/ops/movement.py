@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,12 +11,18 @@ from edgewise.errors import ModelError, UnsupportedError
 from edgewise.graph import Array, DType, Operator, TensorType, Value
 from edgewise.ops.common import integers, require, resolve_axis
 
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
+
 
 class Reshaping(Operator):
     """The same bytes under another shape."""
 
     def reference(self, out: TensorType, x: Value, *_: Value | None) -> Array:
         return x.array.reshape(out.shape)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *_: "Term | None") -> list["Term"]:
+        return [dy.reshape(x.shape)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +97,9 @@ class View(Operator):
 
     def reference(self, out: TensorType, x: Value, *operands: Value) -> Array:
         return self.view(x.array, *operands).copy()
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *operands: "Term") -> list["Term"]:
+        return [dy.unmoved(self, x, *operands)]
 
 
 def _per_axis(array: Array, operands: tuple[Value, ...], count: int) -> list[list[int]]:
@@ -188,6 +197,12 @@ class Pad(Operator):
         padded[tuple(slice(before, before + size) for (before, _), size in pairs)] = x.array
         return padded
 
+    def gradient(
+        self, dy: "Term", y: "Term", x: "Term", amounts: "Term", fill: "Term | None" = None
+    ) -> list["Term | None"]:
+        dx = dy.apply(Slice(), [before for before, _ in self.amounts(x.value, amounts.value)], x.shape)
+        return [dx, None, fill and dy.summed_to(fill) - dx.summed_to(fill)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class MirrorPad(Operator):
@@ -203,6 +218,9 @@ class MirrorPad(Operator):
     def reference(self, out: TensorType, x: Value, amounts: Value) -> Array:
         pairs = Pad().amounts(x, amounts)
         return np.pad(x.array, pairs, "symmetric" if self.repeats_edge else "reflect") if pairs else x.array.copy()
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *operands: "Term") -> list["Term"]:
+        return [dy.unmoved(self, x, *operands)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from edgewise.graph import Array, DType, Operator, Quantization, TensorType, Val
 from edgewise.ops import fixedpoint as fp
 from edgewise.ops import tables
 from edgewise.ops.common import centred, require, require_numbers, saturate, store, widened
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 _SUM_BITS = 12
 """The integer bits of a fixed-point sum of exponentials."""
@@ -83,6 +86,9 @@ class Softmax(Operator):
         shares = powers * tables.one_over_one_plus(mantissa - 3 * 2**15)
         return fp.shift_right(np.maximum(shares, 0), width - 1)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [y * (dy - (dy * y).sum(-1)) * self.beta]
+
 
 @dataclass(frozen=True)
 class LogSoftmax(Operator):
@@ -105,6 +111,9 @@ class LogSoftmax(Operator):
         logs = multiplier.apply(np.maximum(steps, -radius)) - fp.log(total, _SUM_BITS, 5)
         return np.where(steps >= -radius, fp.shift_right(logs, 22), -255)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy - y.exp() * dy.sum(-1)]
+
 
 @dataclass(frozen=True)
 class L2Normalize(Operator):
@@ -124,6 +133,9 @@ class L2Normalize(Operator):
             return saturate(inverse_length.shifted(7).apply(steps), out)
         rows = widened(x)
         return store(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-6), out)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [(dy - y * (dy * y).sum(-1)) / (x * x).sum(-1).sqrt().at_least(1e-6)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,16 @@
 """Pooling."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgewise.graph import Array, Operator, TensorType, Value
 from edgewise.ops.common import Activation, real_elements, require, require_numbers, require_rank, store
 from edgewise.ops.window import Padding, Pair, Window
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +68,9 @@ class MaxPool(Pool):
         least = x.dtype.limits[0] if x.dtype.is_integer else -np.inf
         return self.activation.apply(self.combine(np.maximum, least, x, x.array), out)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy.before(self.activation, y).unpooled(self, x)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class AveragePool(Pool):
@@ -73,6 +80,12 @@ class AveragePool(Pool):
         total, count = self.totals(x, x.array.astype(np.float64))
         mean = np.sign(total) * ((np.abs(total) + count // 2) // count) if x.dtype.is_integer else total / count
         return self.activation.apply(mean, out)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        dy = dy.before(self.activation, y)
+        if self.size == x.shape[1:3] and y.shape[1:3] == (1, 1) and self.padding == "valid":
+            return [(dy / (self.size[0] * self.size[1])).broadcast_to(x.shape)]
+        return [dy.unpooled(self, x)]
 
 
 @dataclass(frozen=True, kw_only=True)

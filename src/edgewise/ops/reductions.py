@@ -1,8 +1,8 @@
 """Operators that combine the elements along some axes."""
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from edgewise.ops.common import (
     widened,
 )
 from edgewise.ops.fixedpoint import Multiplier, ratio
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,10 @@ class Reduction(Operator):
     def check(self, x: Value) -> None:
         require_numbers(x)
 
+    def aligned(self, y: "Term", x: "Term", axes: "Term") -> "Term":
+        """A result with the reduced axes in their places."""
+        return y.reshape(replace(self, keep_dims=True).infer(x.value, axes.value).shape)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sum(Reduction):
@@ -54,6 +61,9 @@ class Sum(Reduction):
             return store(widened(x).sum(reduced, keepdims=self.keep_dims), out)
         total = centred(x).sum(reduced, keepdims=self.keep_dims)
         return saturate(ratio(x.type.scale, out.scale).apply(total) + out.zero_point, out)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", axes: "Term") -> list["Term"]:
+        return [self.aligned(dy, x, axes).broadcast_to(x.shape)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +83,9 @@ class Mean(Reduction):
             return store(widened(x).sum(reduced, keepdims=self.keep_dims) / count, out)
         total = centred(x).sum(reduced, keepdims=self.keep_dims)
         return saturate(self.multiplier(out, x, max(count, 1)).apply(total) + out.zero_point, out)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", axes: "Term") -> list["Term"]:
+        return [(self.aligned(dy, x, axes) * (y.value.type.size / x.value.type.size)).broadcast_to(x.shape)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +110,11 @@ class Extreme(Reduction):
         ends = x.dtype.limits if x.dtype.is_integer else (-math.inf, math.inf) if x.dtype.is_float else (False, True)
         start = ends[self.function is np.minimum]
         return np.asarray(self.function.reduce(x.array, self.resolve(x, axes), keepdims=self.keep_dims, initial=start))
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", axes: "Term") -> list["Term"]:
+        """Equal extremes share it."""
+        chosen = x.constant(1).where_zero(x - self.aligned(y, x, axes))
+        return [chosen * (self.aligned(dy, x, axes) / chosen.sum(*self.resolve(x.value, axes.value)))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,3 +198,6 @@ class CumSum(Operator):
             totals = np.concatenate([np.zeros_like(totals[:1]), totals[:-1]])
         totals = np.moveaxis(totals[::step], 0, at)
         return Additive.rescale_total(totals, x, out) if out.is_quantized else store(totals, out)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", axis: "Term") -> list["Term"]:
+        return [dy.apply(replace(self, reverse=not self.reverse), axis)]

@@ -1,12 +1,17 @@
 """Resampling images to another height and width."""
 
+import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgewise.graph import Array, DType, Operator, TensorType, Value
 from edgewise.ops.common import require, require_numbers, require_rank, sizes_in
 from edgewise.ops.fixedpoint import round_half_away, shift_right
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 _FRACTION_BITS = 10
 """Of a position, in the integer method."""
@@ -48,6 +53,9 @@ class ResizeNearest(Resize):
         rows, columns = map(self.sources, x.shape[1:3], out.shape[1:3])
         return x.array[:, rows[:, None], columns]
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term", *operands: "Term") -> list["Term"]:
+        return [dy.unmoved(self, x, *operands)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ResizeBilinear(Resize):
@@ -86,3 +94,12 @@ class ResizeBilinear(Resize):
         elif x.dtype.is_integer:
             total = np.floor(total + np.float32(0.5))
         return total.astype(out.dtype.numpy)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", size: "Term") -> list["Term"]:
+        """Along each axis the resizing is a matrix, and its gradient is the transpose."""
+        for axis in (1, 2):
+            inputs, outputs = x.shape[axis], y.shape[axis]
+            matrix = sum(np.eye(inputs)[:, places] * weights for places, weights in self.taps(inputs, outputs))
+            lines = dy.reshape((math.prod(dy.shape[:axis]), outputs, -1))
+            dy = (dy.constant(matrix) @ lines).reshape((*dy.shape[:axis], inputs, *dy.shape[axis + 1 :]))
+        return [dy]

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from edgewise.graph import Array, Operator, TensorType, Value
 from edgewise.ops.activations import Nonlinearity
 from edgewise.ops.binary import Binary
 from edgewise.ops.common import require
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 TRANSCENDENTALS: dict[str, np.ufunc] = {
     "tan": np.tan, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh,
@@ -36,6 +40,9 @@ class Erf(Nonlinearity):
 
     def real(self, x: Array) -> Array:
         return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * (-x * x).exp() * (2 / math.sqrt(math.pi))]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """Transposed convolution."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgewise.graph import Array, TensorType, Value
 from edgewise.ops.common import integers, require, require_rank
-from edgewise.ops.linear import Weighted
+from edgewise.ops.linear import Conv, Weighted
 from edgewise.ops.window import Padding, Pair, Window
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,3 +51,17 @@ class TransposeConv(Weighted):
 
     def sums_in_64_bits(self, bias: Value | None) -> bool:
         return True
+
+    def gradient(
+        self, dy: "Term", y: "Term", shape: "Term", weights: "Term", x: "Term", bias: "Term | None" = None
+    ) -> list["Term | None"]:
+        """It is the input gradient of a convolution, so its own is that convolution."""
+        dy, filters = dy.before(self.activation, y), weights.transpose((3, 1, 2, 0))
+        mirror = Conv(stride=self.stride, dilation=self.dilation, padding=self.padding)
+        dw, _ = x.weight_gradients(mirror, dy, filters.shape)
+        return [
+            None,
+            dw.transpose((3, 1, 2, 0)),
+            dy.apply(mirror, filters),
+            bias and dy.sum(0, 1, 2).reshape(bias.shape),
+        ]

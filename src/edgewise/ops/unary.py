@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from edgewise.graph import Array, DType, TensorType, Value
 from edgewise.ops import fixedpoint as fp
 from edgewise.ops.activations import Nonlinearity, Pointwise
 from edgewise.ops.common import centred, require, require_dtype
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 class Elementary(Nonlinearity):
@@ -30,12 +33,18 @@ class Abs(Elementary):
     def quantized(self, out: TensorType, x: Value) -> Array:
         return fp.ratio(x.type.scale, out.scale).apply(np.abs(centred(x))) + out.zero_point
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy.where(x, 0) - dy.where(x, high=0)]
+
 
 @dataclass(frozen=True)
 class Neg(Elementary):
     """-x."""
 
     function = np.negative
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [-dy]
 
 
 @dataclass(frozen=True)
@@ -51,12 +60,18 @@ class Sqrt(Elementary):
 
     function = np.sqrt
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * 0.5 / y]
+
 
 @dataclass(frozen=True)
 class Square(Elementary):
     """x * x."""
 
     function = np.square
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * x * 2]
 
 
 @dataclass(frozen=True)
@@ -65,12 +80,18 @@ class Exp(Elementary):
 
     function = np.exp
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * y]
+
 
 @dataclass(frozen=True)
 class Log(Elementary):
     """The natural logarithm."""
 
     function = np.log
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy / x]
 
 
 @dataclass(frozen=True)
@@ -79,12 +100,18 @@ class Sin(Elementary):
 
     function = np.sin
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * x.apply(Cos())]
+
 
 @dataclass(frozen=True)
 class Cos(Elementary):
     """The cosine of x radians."""
 
     function = np.cos
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [-dy * x.apply(Sin())]
 
 
 @dataclass(frozen=True)
@@ -124,6 +151,9 @@ class Rsqrt(Nonlinearity):
         root = fp.inverse_sqrt(steps).shifted(self.HEADROOM).apply(np.ones_like(steps))
         result = fp.Multiplier.of(1 / divisor).shifted(-self.HEADROOM).apply(root) + out.zero_point
         return np.where(steps > 0, result, out.dtype.limits[1])
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy * y / x * -0.5]
 
 
 @dataclass(frozen=True)

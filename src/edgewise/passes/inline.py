@@ -7,42 +7,51 @@ x -> ShapeOf -> ... -> Reshape  becomes    Reshape(y, constant)
 Each new node keeps the origin of the one that it came from.
 """
 
-from collections.abc import Callable
+from collections.abc import Container
 from dataclasses import replace
 
 from edgewise import ops
 from edgewise.errors import UnsupportedError, located
-from edgewise.graph import Graph, Node, Value
+from edgewise.graph import Graph, Node, Operator, Value
 from edgewise.ops.common import require
 from edgewise.ops.semantics import needs_run, retyped_node
 from edgewise.passes.editing import Editor
 
 
-def inline(graph: Graph, may_fold: Callable[[Node], bool] = lambda node: True) -> Graph:
-    editor = _Inliner(graph, may_fold)
-    for node in graph.nodes:
-        with located(node):
-            editor.visit(node)
-    return editor.finished()
+def inline(graph: Graph) -> Graph:
+    return Inliner(graph).finished()
 
 
-class _Inliner(Editor):
-    def __init__(self, graph: Graph, may_fold: Callable[[Node], bool]) -> None:
+class Inliner(Editor):
+    """For a caller that has to know what became of the graph's values."""
+
+    def __init__(self, graph: Graph, variables: Container[Value] = (), kept: tuple[type[Operator], ...] = ()) -> None:
+        """Nothing is folded that reads the elements of `variables`, and composites of the `kept` kinds stay."""
         super().__init__(graph)
-        self.may_fold = may_fold
+        self.variables, self.kept = variables, kept
+        self.folded: dict[Value, Node] = {}
+        """The node that gave each new constant."""
+        for node in graph.nodes:
+            with located(node):
+                self.visit(node)
 
     def visit(self, old: Node) -> None:
         node = old.reading(self.substitutes)
-        if isinstance(node.op, ops.Composite) and (body := _expansion(node.op, node)):
+        if isinstance(node.op, self.kept):
+            self.nodes.append(node)
+            results = list(node.outputs)
+        elif isinstance(node.op, ops.Composite) and (body := _expansion(node.op, node)):
             results = self.splice(body, node)
         elif isinstance(node.op, ops.If) and node.operands[0].data is not None:
             results = self.splice(_bound(node.op.branch(node), node.operands[1:]), node)
         else:
             node = _settled(node)
-            known = ops.fold(node) if self.may_fold(node) else {}
+            varies = node.op.reads_data and any(value in self.variables for value in node.operands)
+            known = {} if varies else ops.fold(node)
             if not known:
                 self.nodes.append(_with_constants_inside(node) if isinstance(node.op, ops.If) else node)
             results = [_on_its_grid(known[value], node) if known else value for value in node.outputs]
+            self.folded |= dict.fromkeys(results if known else (), node)
         require(len(results) == len(old.outputs), f"it has {len(old.outputs)} outputs, not {len(results)}")
         self.substitutes.update(zip(old.outputs, results, strict=True))
 

@@ -14,5 +14,5 @@ def prune(graph: Graph) -> Graph:
 
 
 def _may_have_effects(node: Node) -> bool:
-    is_procedure = isinstance(node.op, ops.Procedure) or bool(node.subgraphs)
+    is_procedure = isinstance(node.op, ops.Procedure) or bool(node.subgraphs) or not node.outputs
     return is_procedure or not node.op.is_defined or any(value.is_state for value in (*node.operands, *node.outputs))

@@ -1,6 +1,6 @@
 """Arithmetic, activations and changes of number format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,18 @@ from edgewise import kernels, ops
 from edgewise.engine.lowering.launch import BYTES, Argument, Launch, Setting, lowers, number_format
 from edgewise.graph import DType, Node, Operator, Value
 from edgewise.kernels import formulas
+from edgewise.ops.backward import Assign, Gate
 from edgewise.ops.binary import Binary
+from edgewise.ops.semantics import needs_run
 
 _FLOAT_FORMULAS: dict[type[Operator], Callable[[Any], formulas.Formula]] = {
+    Assign: lambda op: formulas.Real("identity"),
+    Gate: lambda op: formulas.Gating(op.low, op.high),
     ops.Abs: lambda op: formulas.Real("absolute"),
+    ops.Add: lambda op: formulas.Real("add", *op.activation.value),
+    ops.BroadcastTo: lambda op: formulas.Real("identity"),
+    ops.Mul: lambda op: formulas.Real("multiply", *op.activation.value),
+    ops.Sub: lambda op: formulas.Real("subtract", *op.activation.value),
     ops.Div: lambda op: formulas.Real("divide", *op.activation.value),
     ops.Maximum: lambda op: formulas.Real("maximum"),
     ops.Minimum: lambda op: formulas.Real("minimum"),
@@ -47,24 +55,59 @@ def arithmetic(op: ops.Additive | ops.Mul, node: Node, setting: Setting) -> list
     (a, b), out = node.operands, node.output.type
     if number_format(a, b, node.output) is None:
         return None
+    if out.dtype is DType.FLOAT32:
+        return formula(op, node, setting)
     function: Any = op.function.__name__
     low, high = op.activation.bounds(out)
-    if out.dtype is DType.FLOAT32:
-        return _apply(formulas.Real(function, low, high), node, setting)
     is_sum = isinstance(op, ops.Additive)
     multipliers = op.multipliers(out, a, b)
     rescales = tuple(map(kernels.Rescale.suiting, multipliers))
     lanes = setting.machine.lanes
     records = np.concatenate([each.pack_uniform(m, lanes) for each, m in zip(rescales, multipliers, strict=True)])
-    formula = formulas.Int8Arithmetic(function, rescales, ops.Additive.HEADROOM * is_sum, out.dtype is DType.UINT8)
+    rule = formulas.Int8Arithmetic(function, rescales, ops.Additive.HEADROOM * is_sum, out.dtype is DType.UINT8)
     zero_points = a.type.zero_point, b.type.zero_point, out.zero_point
-    return _apply(formula, node, setting, records, *zero_points, int(low), int(high))
+    return _apply(rule, node, setting, records, *zero_points, int(low), int(high))
 
 
+def is_chainable(node: Node) -> bool:
+    """Whether the node is a float formula of the elements at one place."""
+    values = (*read_by(node), written_by(node)) if type(node.op) in _FLOAT_FORMULAS else ()
+    return bool(values) and number_format(*values) is DType.FLOAT32 and values[-1].type.size > 0 and not needs_run(node)
+
+
+def read_by(node: Node) -> list[Value]:
+    return (
+        node.operands[1:]
+        if isinstance(node.op, Assign)
+        else node.operands[: 1 if isinstance(node.op, ops.BroadcastTo) else None]
+    )
+
+
+def written_by(node: Node) -> Value:
+    return node.operands[0] if isinstance(node.op, Assign) else node.output
+
+
+def chained(nodes: Sequence[Node], outputs: Sequence[Value], setting: Setting) -> list[Launch]:
+    """One pass over memory for chainable nodes of one shape. Only `outputs` and what is assigned are stored."""
+    made = {node.output for node in nodes if node.outputs}
+    inputs = list(dict.fromkeys(value for node in nodes for value in read_by(node) if value not in made))
+    numbers = {value: i for i, value in enumerate(inputs)}
+    steps = []
+    for node in nodes:
+        steps.append((_FLOAT_FORMULAS[type(node.op)](node.op), tuple(numbers[value] for value in read_by(node))))
+        numbers[written_by(node)] = len(inputs) + len(steps) - 1
+    stored = [*outputs, *(written_by(node) for node in nodes if not node.outputs)]
+    shape, formula = stored[0].shape, formulas.Chain(tuple(steps), tuple(numbers[value] for value in stored))
+    walk = kernels.Walk.over(shape, *(kernels.strides_of(value.shape, shape) for value in (*stored, *inputs)))
+    return [Launch(kernels.Elementwise(setting.machine, walk, formula, setting.threads), (*stored, *inputs))]
+
+
+@lowers(Assign)
 @lowers(Binary)
-def binary(op: Binary, node: Node, setting: Setting) -> list[Launch] | None:
-    is_compiled = number_format(*node.operands, node.output) is DType.FLOAT32 and type(op) in _FLOAT_FORMULAS
-    return _apply(_FLOAT_FORMULAS[type(op)](op), node, setting) if is_compiled else None
+@lowers(Gate)
+@lowers(ops.BroadcastTo)
+def formula(op: Operator, node: Node, setting: Setting) -> list[Launch] | None:
+    return chained([node], node.outputs, setting) if is_chainable(node) else None
 
 
 @lowers(ops.Pointwise)
@@ -74,13 +117,11 @@ def pointwise(op: ops.Pointwise, node: Node, setting: Setting) -> list[Launch] |
         return None
     if x.dtype in BYTES and out.dtype in BYTES:
         return _tabulate(node, setting)
-    if x.dtype is out.dtype is DType.FLOAT32 and type(op) in _FLOAT_FORMULAS:
-        return _apply(_FLOAT_FORMULAS[type(op)](op), node, setting)
     if isinstance(op, ops.Quantize) and x.dtype is DType.FLOAT32 and out.dtype in BYTES and out.scale > 0:
         return _apply(formulas.Quantizing(out.scale, out.zero_point, out.dtype.limits, op.ties_to_even), node, setting)
     if isinstance(op, ops.Dequantize) and x.dtype in BYTES and x.quantization:
         return _apply(formulas.Dequantizing(x.scale, x.zero_point, x.dtype is DType.UINT8), node, setting)
-    return None
+    return formula(op, node, setting)
 
 
 def _tabulate(node: Node, setting: Setting) -> list[Launch]:

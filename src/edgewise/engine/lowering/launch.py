@@ -4,8 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from edgewise import kernels
 from edgewise.graph import Array, DType, Node, Operator, Value
 from edgewise.jit import Kernel, Machine
+from edgewise.ops.semantics import needs_run
 
 BYTES = (DType.INT8, DType.UINT8)
 
@@ -17,8 +21,24 @@ class Place(NamedTuple):
     offset: int
 
 
-Argument = Value | Place | Array | int
-"""A tensor of the graph, a place in one, a packed constant, or a number."""
+class Packed(NamedTuple):
+    """A copy of a float value in another order, which is made again whenever the value changes."""
+
+    value: Value
+    places: Array
+    """Of each element in the value, from 1; 0 stands for a zero."""
+
+
+Argument = Value | Place | Packed | Array | int
+"""A tensor of the graph, a place in one, a packed copy of one, a packed constant, or a number."""
+
+
+def packed(value: Value, pack: Callable[[Array], Array]) -> Packed | Array:
+    """`pack` may reorder, repeat and add zeros to 32-bit elements, and do nothing else."""
+    if value.data is not None:
+        return pack(value.data)
+    places = pack(np.arange(1, value.type.size + 1, dtype=np.int32).reshape(value.shape))
+    return Packed(value, places.view(np.int32)) if places.size else places
 
 
 class Launch(NamedTuple):
@@ -30,6 +50,17 @@ class Launch(NamedTuple):
 class Setting:
     machine: Machine
     threads: int
+
+
+def with_packing(launch: Launch, setting: Setting) -> tuple[list[Launch], Launch]:
+    """The launches that make a launch's packed copies, and the launch itself with room for them."""
+    packing, arguments = [], list(launch.arguments)
+    for position, argument in enumerate(arguments):
+        if isinstance(argument, Packed):
+            arguments[position] = room = np.zeros(argument.places.size, np.float32)
+            kernel = kernels.Gather(setting.machine, kernels.Walk.over(room.shape, [1]), setting.threads)
+            packing.append(Launch(kernel, (room, argument.value, argument.places)))
+    return packing, Launch(launch.kernel, tuple(arguments))
 
 
 def number_format(*values: Value) -> DType | None:
@@ -55,3 +86,13 @@ def lowers(kind: type[Operator]) -> Callable[[_Rule], _Rule]:
         return rule
 
     return register
+
+
+def lower(node: Node, setting: Setting) -> list[Launch] | None:
+    """The launches that compute the node, or None if only its NumPy reference can."""
+    if needs_run(node):  # generated code checks nothing, so no shape reaches it unconfirmed
+        return None
+    if any(value.type.size == 0 or not value.dtype.has_numpy for value in (*node.operands, *node.outputs)):
+        return None
+    rule = next((RULES[kind] for kind in type(node.op).__mro__ if kind in RULES), None)
+    return rule(node.op, node, setting) if rule else None

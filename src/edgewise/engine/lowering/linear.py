@@ -1,101 +1,94 @@
 """Convolutions and dense layers, with their weights packed and their bias and activation fused."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import Launch, Setting, lowers, number_format
-from edgewise.graph import Array, DType, Node
-from edgewise.ops.fixedpoint import Multiplier
+from edgewise.engine.lowering.launch import Argument, Launch, Setting, lowers, number_format, packed
+from edgewise.graph import Array, DType, Node, Value
+from edgewise.ops.backward import Geometry, as_filters
+
+Order = Callable[[Array], Array]
 
 
-class _Layer:
-    """The numbers that every layer with weights has."""
+class FloatLayer:
+    """A layer's numbers, as kernels take them. Its weights and bias need not be constants."""
 
-    def __init__(self, op: ops.Linear, node: Node) -> None:
-        self.x, self.weights, *rest = node.operands
-        self.out, bias = node.output, rest[0] if rest else None
-        self.channels = self.weights.shape[op.channel_axis]
-        self.multiplier: Multiplier | None = None
+    def __init__(self, activation: ops.Activation, weights: Value, bias: Value | None) -> None:
+        self.weights, self.bias = weights, bias
+        self.epilogue: kernels.Epilogue = kernels.FloatEpilogue(*activation.value)
         self.zero_point, self.limits = 0, (0, 0, 0)
-        low, high = op.activation.bounds(self.out.type)
-        self.epilogue: kernels.Epilogue = kernels.FloatEpilogue(low, high)
-        self.filters = self.weights.array
-        if self.x.type.is_quantized:
-            offset = 128 * (self.x.dtype is DType.UINT8)
-            self.multiplier, self.zero_point = (
-                op.multiplier(self.out.type, self.x, self.weights),
-                self.x.type.zero_point,
-            )
-            self.limits = self.out.type.zero_point - offset, int(low) - offset, int(high) - offset
-            self.epilogue = replace(
-                kernels.Int8Epilogue.suiting(self.multiplier, *self.limits), is_unsigned=bool(offset)
-            )
-            if offset:
-                self.filters = self.filters.astype(np.int16) - self.weights.type.zero_point
-        self.bias = np.zeros(self.channels, np.int32) if bias is None else bias.array.ravel()
 
-    def as_convolution(self, setting: Setting, images: int, window: ops.Window, weights: Array, groups: int) -> Launch:
-        depth = groups * weights.shape[-1]
-        kernel = kernels.Convolution(
-            setting.machine, images, window, depth, self.channels, groups, self.epilogue, setting.threads
-        )
-        records = self.epilogue.pack(kernel.channel_order(), self.bias, self.multiplier)
-        return Launch(kernel, (self.x, self.out, kernel.pack_weights(weights), records, self.zero_point, *self.limits))
+    def filters(self, pack: Order, *, as_float: bool = False) -> Argument:
+        return packed(self.weights, pack)
 
-    def as_depthwise(self, setting: Setting, window: ops.Window) -> Launch:
-        images, _, width, channels = self.x.shape
-        kernel = kernels.Depthwise(setting.machine, images, window, channels, self.epilogue, setting.threads)
-        weights, bias = self.filters, self.bias
-        if self.zero_point:
-            bias = bias - self.zero_point * weights.sum((0, 1, 2), np.int64)
-        records = self.epilogue.pack(kernel.channel_order(), bias, self.multiplier)
-        padding = np.full(width * channels * window.rows.is_padded, self.zero_point, self.x.dtype.numpy)
-        constants = kernel.pack_weights(weights), records, padding
-        return Launch(kernel, (self.x, self.out, *constants, self.zero_point, *self.limits))
+    def records(self, channels: Array, *, holds_zero_point: bool = False) -> Argument:
+        if self.bias is None:
+            return np.zeros(channels.shape, np.float32)
+        return packed(self.bias, lambda bias: bias.ravel()[channels])
 
 
-def _has_constant_weights(node: Node) -> bool:
-    """Of the input's own number format: float32, symmetric int8, or uint8."""
+class _ByteLayer(FloatLayer):
+    def __init__(self, op: ops.Linear, node: Node) -> None:
+        (x, weights, *bias), out = node.operands, node.output.type
+        offset, (low, high) = 128 * (x.dtype is DType.UINT8), op.activation.bounds(out)
+        self.multiplier, self.zero_point = op.multiplier(out, x, weights), x.type.zero_point
+        self.limits = out.zero_point - offset, int(low) - offset, int(high) - offset
+        self.epilogue = replace(kernels.Int8Epilogue.suiting(self.multiplier, *self.limits), is_unsigned=bool(offset))
+        self.steps = weights.array.astype(np.int16) - weights.type.zero_point if offset else weights.array
+        self.offsets = bias[0].array.ravel() if bias else np.zeros(weights.shape[op.channel_axis], np.int32)
+
+    def filters(self, pack: Order, *, as_float: bool = False) -> Argument:
+        return pack(self.steps.astype(np.float32) if as_float else self.steps)
+
+    def records(self, channels: Array, *, holds_zero_point: bool = False) -> Argument:
+        """The depthwise kernel multiplies x as it is stored, so its bias makes up for the zero point."""
+        excess = self.zero_point * self.steps.sum((0, 1, 2), np.int64) if holds_zero_point else 0
+        return self.epilogue.pack(channels, self.offsets - excess, self.multiplier)
+
+
+def is_plain_depthwise(layer: ops.Linear, geometry: Geometry, is_unsigned: bool = False) -> bool:
+    keeps_channels = isinstance(layer, ops.DepthwiseConv) and geometry.in_channels == geometry.out_channels
+    return keeps_channels and kernels.Depthwise.takes(geometry.window, is_unsigned)
+
+
+def depthwise_launch(kernel: kernels.Depthwise, numbers: FloatLayer, x: Value, out: Value) -> Launch:
+    padding = np.full(x.shape[2] * x.shape[3] * kernel.window.rows.is_padded, numbers.zero_point, x.dtype.numpy)
+    weights = numbers.filters(kernel.pack_weights, as_float=True)
+    records = numbers.records(kernel.channel_order(), holds_zero_point=True)
+    return Launch(kernel, (x, out, weights, records, padding, numbers.zero_point, *numbers.limits))
+
+
+def _numbers(op: ops.Linear, node: Node) -> FloatLayer | None:
+    """For weights of the input's own number format: float32, or constants in symmetric int8 or in uint8."""
     x, weights, *bias = node.operands
     dtype, grid = number_format(x, node.output), weights.type.quantization
-    if dtype is not weights.dtype or any(value.data is None for value in (weights, *bias)):
-        return False
-    if dtype is DType.FLOAT32:
-        return all(each.dtype is dtype for each in bias)
-    is_plain = grid is not None and (not grid.per_channel if dtype is DType.UINT8 else not any(grid.zero_points))
-    return is_plain and all(each.dtype is DType.INT32 for each in bias)
+    if dtype is DType.FLOAT32 and number_format(*node.operands) is dtype:
+        return FloatLayer(op.activation, weights, bias[0] if bias else None)
+    if dtype is not weights.dtype or grid is None or any(value.data is None for value in (weights, *bias)):
+        return None
+    is_plain = not grid.per_channel if dtype is DType.UINT8 else not any(grid.zero_points)
+    return _ByteLayer(op, node) if is_plain and all(each.dtype is DType.INT32 for each in bias) else None
 
 
 @lowers(ops.Conv)
-def conv(op: ops.Conv, node: Node, setting: Setting) -> list[Launch] | None:
-    if not _has_constant_weights(node):
-        return None
-    layer = _Layer(op, node)
-    x, weights = layer.x, layer.weights
-    return [
-        layer.as_convolution(setting, x.shape[0], op.window(x, weights), layer.filters, x.shape[3] // weights.shape[3])
-    ]
-
-
-@lowers(ops.DepthwiseConv)
-def depthwise(op: ops.DepthwiseConv, node: Node, setting: Setting) -> list[Launch] | None:
-    if not _has_constant_weights(node):
-        return None
-    layer = _Layer(op, node)
-    images, _, _, channels = layer.x.shape
-    window = op.window(layer.x, layer.weights)
-    if channels == layer.channels and kernels.Depthwise.takes(window, layer.epilogue.is_unsigned):
-        return [layer.as_depthwise(setting, window)]
-    filters = np.ascontiguousarray(layer.filters.swapaxes(0, 3))
-    return [layer.as_convolution(setting, images, window, filters, groups=channels)]
-
-
 @lowers(ops.Dense)
-def dense(op: ops.Dense, node: Node, setting: Setting) -> list[Launch] | None:
-    if not _has_constant_weights(node):
+@lowers(ops.DepthwiseConv)
+def layer(op: ops.Linear, node: Node, setting: Setting) -> list[Launch] | None:
+    if (numbers := _numbers(op, node)) is None:
         return None
-    layer = _Layer(op, node)
-    rows = layer.out.type.size // layer.channels
-    return [layer.as_convolution(setting, rows, ops.Window(ops.Sweep(1, 1), ops.Sweep(1, 1)), layer.filters, 1)]
+    (x, weights, *_), out, epilogue = node.operands, node.output, numbers.epilogue
+    geometry = Geometry.of(op, x.type, weights.type)
+    if is_plain_depthwise(op, geometry, epilogue.is_unsigned):
+        return [
+            depthwise_launch(
+                kernels.Depthwise(setting.machine, *geometry[:3], epilogue, setting.threads), numbers, x, out
+            )
+        ]
+    kernel = kernels.Convolution(setting.machine, *geometry, epilogue, setting.threads)
+    filters = numbers.filters(lambda elements: kernel.pack_weights(as_filters(op, elements)))
+    return [
+        Launch(kernel, (x, out, filters, numbers.records(kernel.channel_order()), numbers.zero_point, *numbers.limits))
+    ]

@@ -9,6 +9,7 @@ from edgewise import kernels, ops
 from edgewise.engine.lowering.launch import Argument, Launch, Place, Setting, lowers
 from edgewise.graph import Array, Node, Value
 from edgewise.jit import Type
+from edgewise.ops.backward import Unmove
 from edgewise.ops.common import integer
 from edgewise.ops.joining import Cutting
 
@@ -44,6 +45,16 @@ def view(op: ops.View, node: Node, setting: Setting) -> list[Launch] | None:
     x, out = _View(node.operands[0]), _View(node.output)
     seen = op.view(x.whole, *node.operands[1:])
     return [_copy(setting, out, out.whole, x.locate(seen), seen.strides)] if _is_copyable(node) else None
+
+
+@lowers(Unmove)
+def unview(op: Unmove, node: Node, setting: Setting) -> list[Launch] | None:
+    if not isinstance(op.movement, ops.View):
+        return None
+    (dy, *operands), out = node.operands, _View(node.output)
+    seen, zero = op.movement.view(out.whole, *operands), np.zeros((), dy.dtype.numpy)
+    clearing = [_copy(setting, out, out.whole, zero, [0] * out.whole.ndim)] if seen.size < out.whole.size else []
+    return [*clearing, _copy(setting, out, seen, dy, kernels.strides_of(seen.shape))]
 
 
 @lowers(ops.Pad)

@@ -26,11 +26,12 @@ def pool(op: ops.Pool, node: Node, setting: Setting) -> list[Launch] | None:
 
 
 @lowers(ops.Mean)
-def mean(op: ops.Mean, node: Node, setting: Setting) -> list[Launch] | None:
+@lowers(ops.Sum)
+def mean(op: ops.Mean | ops.Sum, node: Node, setting: Setting) -> list[Launch] | None:
     (x, axes), out = node.operands, node.output
     if number_format(x, out) not in _FORMATS:
         return None
-    reduced = op.resolve(x, axes)
+    reduced = [axis for axis in op.resolve(x, axes) if x.shape[axis] > 1]
     first, stop = (reduced[0], reduced[-1] + 1) if reduced else (0, 0)
     outer, count, inner = (math.prod(part) for part in (x.shape[:first], x.shape[first:stop], x.shape[stop:]))
     if outer * inner != out.type.size or count > MAX_TAPS:  # an axis that is kept lies among the reduced ones
@@ -38,8 +39,11 @@ def mean(op: ops.Mean, node: Node, setting: Setting) -> list[Launch] | None:
     machine, threads = setting.machine, setting.threads
     window = ops.Window(ops.Sweep(1, 1), ops.Sweep(count, 1, count))
     if x.dtype is DType.FLOAT32:
-        kernel = kernels.Pooling(machine, outer, window, inner, "average", kernels.FloatEpilogue(), threads)
+        method: Method = "sum" if isinstance(op, ops.Sum) else "average"
+        kernel = kernels.Pooling(machine, outer, window, inner, method, kernels.FloatEpilogue(), threads)
         return [Launch(kernel, (x, out))]
+    if isinstance(op, ops.Sum):
+        return None
     multiplier, limits = op.multiplier(out.type, x, count), (out.type.zero_point, *out.dtype.limits)
     epilogue = kernels.Int8Epilogue.suiting(multiplier, *limits)
     record = epilogue.pack(np.zeros((1, machine.lanes), int), np.array([-count * x.type.zero_point]), multiplier)

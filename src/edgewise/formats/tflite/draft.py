@@ -6,9 +6,8 @@ from typing import NamedTuple
 from ai_edge_litert import schema_py_generated as schema
 
 from edgewise import ops
-from edgewise.errors import UnsupportedError
 from edgewise.formats.tflite.legalise import legalise
-from edgewise.formats.tflite.operators import encode_operator
+from edgewise.formats.tflite.operators import why_unwritable
 from edgewise.formats.tflite.reader import decode
 from edgewise.formats.tflite.records import OperatorRecord
 from edgewise.formats.tflite.writer import encode
@@ -50,13 +49,8 @@ def _writable(graph: Graph) -> Graph:
 
 
 def _spells(node: Node) -> bool:
-    if node.is_open or any(inner.is_open for graph in node.subgraphs for inner in graph.nodes):
-        return False
-    try:
-        encode_operator(node)
-    except UnsupportedError:
-        return False
-    return True
+    is_sized = not node.is_open and not any(inner.is_open for graph in node.subgraphs for inner in graph.nodes)
+    return is_sized and why_unwritable(node) is None
 
 
 def _stand_in(node: Node) -> Node:

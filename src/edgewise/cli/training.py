@@ -1,0 +1,47 @@
+"""The flags of `train`. Each is the keyword of the same name in `edgewise.train`."""
+
+import argparse
+from pathlib import Path
+
+
+def add_training(parser: argparse.ArgumentParser) -> None:
+    """A flag that is not given is left out, so that the function's own default holds."""
+
+    def group(title: str) -> "argparse._ArgumentGroup":
+        return parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
+
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="in the model's own format")
+    add = group("data").add_argument
+    add(
+        "--data", "--load_input:raw", required=True, type=Path, help="a folder of class folders, an .npz, or raw inputs"
+    )
+    add("--expected", "--load_expected:raw", type=Path, metavar="FILE", help="raw float32 targets, for raw inputs")
+    add("--teacher", type=Path, metavar="MODEL", help="take that model's outputs as the targets")
+    add("--validation", type=float, metavar="SHARE", help="of the samples to hold out; 0.1 by default")
+
+    add = group("what is trained").add_argument
+    add("--layers", metavar="all|last:N", help="counting those that have weights; all by default")
+    add("--new-head", action="store_true", help="replace the classifier by one with the data's classes")
+    add("--add-classes", action="store_true", help="give the classifier the data's classes beside its own")
+    add("--batch-norm", metavar="frozen|live", help="live takes statistics from each batch; frozen by default")
+
+    add = group("how").add_argument
+    add("--loss", metavar="NAME", help="cross_entropy, binary_cross_entropy or mse; by default, to suit the model")
+    add("--reduction", metavar="mean|sum", help="of the loss; mean by default")
+    add("--label-smoothing", type=float, metavar="SHARE")
+    add("--optimizer", metavar="NAME", help="adam (the default), adamw, sgd, rmsprop, adagrad or adadelta")
+    add("--learning-rate", type=float, metavar="RATE", help="by default, one that follows each filter's size")
+    add("--schedule", metavar="NAME", help="cosine (the default), linear, exponential, step or constant")
+    add("--momentum", type=float, metavar="SHARE")
+    add("--weight-decay", type=float, metavar="SHARE")
+    add("--clip-norm", type=float, metavar="LIMIT", help="on the length of all the gradients together")
+    add("--clip-value", type=float, metavar="LIMIT", help="on each element of a gradient")
+    add("--batch-size", type=int, metavar="N", help="32 by default")
+    add("--seed", type=int, metavar="N", help="for the order of the samples, and for which are held out")
+
+    add = group("how long, and in what memory").add_argument
+    add("--epochs", type=int, metavar="N", help="by default, by the size of the data")
+    add("--patience", type=int, metavar="N", help="stop after so many epochs without a gain; 0 for never")
+    add("--ram", metavar="SIZE", help="the most that training's arrays may take: 200MB, 1GiB")
+    add("--checkpoint", type=Path, metavar="FILE", help="by default OUT.checkpoint.safetensors, removed at the end")
+    add("--resume", action="store_true", help="go on from the checkpoint")

@@ -1,0 +1,233 @@
+"""Adapt a model to my data, and give me back a file that I can deploy."""
+
+import hashlib
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from edgewise import formats
+from edgewise.data.datasets import open_data
+from edgewise.errors import InputError, located
+from edgewise.files import PathLike, check_output
+from edgewise.graph import Array, Model
+from edgewise.jobs.load import ModelLike, as_model, load, require_sizes
+from edgewise.training import defaults
+from edgewise.training.anatomy import for_one_sample
+from edgewise.training.classes import Classes, arrange_classes
+from edgewise.training.epochs import Course, Epoch, Loop, Progress
+from edgewise.training.gathering import gather
+from edgewise.training.learner import CALIBRATION_SAMPLES, Learner, Method, choose, require_within
+from edgewise.training.optimizers import OPTIMIZERS, SCHEDULES
+from edgewise.training.predicting import Predictor, agreement
+
+Report = Callable[[str, float], None]
+"""Takes what is happening, and the share of it that is done."""
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What is known before the first step."""
+
+    samples: int
+    validation_samples: int
+    skipped_files: int
+    classes: tuple[str, ...]
+    """In the order of the output, where the data or the file names them."""
+    layers: int
+    parameters: int
+    """That are trained."""
+    memory_bytes: int
+    samples_a_pass: int
+    recomputes: bool
+    loss: str
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    output: Path
+    preparation: Preparation
+    accuracy: float | None
+    """Of the saved file: on the validation samples, or if there are none on the others. None without classes."""
+    error: float
+    """The root mean square of the saved file's outputs less the targets, on the same samples."""
+    is_against_teacher: bool
+    epochs: tuple[Epoch, ...]
+    best_epoch: int
+    """The one that was saved, counting from 1."""
+    forward_ms: float
+    backward_ms: float
+    update_ms: float
+    warnings: tuple[str, ...]
+
+
+def train(
+    model: ModelLike,
+    data: PathLike,
+    output: PathLike,
+    *,
+    layers: str | None = None,
+    new_head: bool = False,
+    add_classes: bool = False,
+    teacher: ModelLike | None = None,
+    expected: PathLike | None = None,
+    pixels: tuple[float, float] | None = None,
+    loss: str | None = None,
+    reduction: Literal["mean", "sum"] = "mean",
+    label_smoothing: float = 0.0,
+    optimizer: str = "adam",
+    learning_rate: float | None = None,
+    schedule: str = "cosine",
+    momentum: float | None = None,
+    weight_decay: float | None = None,
+    clip_norm: float | None = None,
+    clip_value: float | None = None,
+    batch_size: int = 32,
+    batch_norm: Literal["frozen", "live"] = "frozen",
+    epochs: int | None = None,
+    validation: float = 0.1,
+    patience: int | None = None,
+    seed: int = 0,
+    ram: int | str | None = None,
+    threads: int | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    prepared: Callable[[Preparation], None] = lambda _: None,
+    progress: Report = lambda *_: None,
+) -> TrainResult:
+    """Train on a folder of class folders, an .npz, or raw files; or towards a teacher's outputs on unlabelled data."""
+    choose(SCHEDULES, schedule, "schedule")
+    for noun, number in {"learning rate": learning_rate, "patience": patience, "seed": seed}.items():
+        require_within(noun, number, 0)
+    require_within("number of epochs", epochs, 1)
+    require_within("validation share", validation, 0, 0.9)
+    if new_head + add_classes + (teacher is not None) > 1 or (add_classes and layers not in (None, "last:1")):
+        raise InputError(
+            "--new-head, --add-classes and --teacher exclude each other, and adding trains last:1; choose one"
+        )
+    original = as_model(model)
+    original.require_weights()
+    require_sizes(original)
+    guide = None if teacher is None else Predictor(as_model(teacher), threads)
+    path, saved_at = Path(output), Path(checkpoint or f"{output}.checkpoint.safetensors")
+    _check_paths(
+        original,
+        path,
+        saved_at,
+        [Path(data), Path(expected) if expected else None, guide.model.path if guide else None],
+        resume,
+    )
+
+    single = for_one_sample(original.graph)
+    samples = open_data(Path(data), single.inputs, single.outputs, pixels, Path(expected) if expected else None)
+    if not samples.targets and guide is None:
+        raise InputError(f"{data}: the data has no labels; give class folders or an array y, or name a --teacher")
+    with located(original.label):
+        classes = (
+            Classes(original) if guide else arrange_classes(original, samples, new_head=new_head, adds=add_classes)
+        )
+    method = Method(
+        loss=loss or defaults.usual_loss(classes.model, () if guide else classes.targets),
+        optimizer=optimizer,
+        batch_size=batch_size,
+        layers=layers or ("last:1" if add_classes else "all"),
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+        momentum=momentum,
+        weight_decay=weight_decay,
+        clip_norm=clip_norm,
+        clip_value=clip_value,
+        batch_norm=batch_norm,
+    )
+    is_relative = optimizer in defaults.ADAPTIVE and learning_rate is None
+    pace = defaults.pace(classes.head, classes.kept, is_relative=is_relative)
+    learner = Learner(classes.model, method, threads, ram, pace, original.label)
+    with located(data):
+        rows, examples = gather(
+            learner, samples, classes, guide, validation=validation, seed=seed, folder=path.parent, report=progress
+        )
+    preparation = Preparation(
+        samples=len(rows) - len(examples.validation),
+        validation_samples=len(examples.validation),
+        skipped_files=len(samples) - len(rows),
+        classes=tuple(classes.names),
+        layers=len(learner.anatomy.layers),
+        parameters=sum(each.initial.size for each in learner.anatomy.parameters if not each.is_statistic),
+        memory_bytes=learner.step.nbytes,
+        samples_a_pass=learner.step.samples,
+        recomputes=learner.step.stretches > 1,
+        loss=method.loss,
+    )
+    prepared(preparation)
+
+    epochs = epochs or defaults.usual_epochs(len(examples.training), batch_size, is_head_only=preparation.layers == 1)
+    rate = (
+        defaults.RATE if is_relative else OPTIMIZERS[optimizer].usual_rate if learning_rate is None else learning_rate
+    )
+    course = Course(epochs, rate, schedule, defaults.usual_patience(epochs) if patience is None else patience, seed)
+    run = asdict(method) | {"model": _digest(each.initial for each in learner.anatomy.parameters), "seed": seed}
+    run["data set or validation share"] = _digest([*examples.features, *examples.targets, examples.training])
+    loop = Loop(learner, examples, course, saved_at, run)
+    if resume:
+        loop.resume()
+    try:
+        loop.run(progress)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(
+            f"stopped; repeat the command with --resume to go on from {shlex.quote(str(saved_at))}"
+        ) from None
+
+    progress("Writing the model", 1)
+    calibration = np.random.default_rng(seed).permutation(examples.training)[:CALIBRATION_SAMPLES]
+    formats.write(learner.trained([[array[row] for array in examples.features] for row in calibration]), path)
+    if checkpoint is None:
+        saved_at.unlink(missing_ok=True)
+    judged = examples.validation if len(examples.validation) else examples.training[examples.training < len(rows)]
+    inputs = (samples.inputs(rows[row]) or [] for row in judged)
+    accuracy, error = agreement(
+        learner, Predictor(load(path), threads), inputs, [each[judged] for each in examples.targets]
+    )
+    to_ms = 1e3 / max(loop.timed_steps, 1)
+    return TrainResult(
+        output=path,
+        preparation=preparation,
+        accuracy=accuracy,
+        error=error,
+        is_against_teacher=guide is not None,
+        epochs=tuple(loop.progress.epochs),
+        best_epoch=loop.progress.best_epoch,
+        forward_ms=loop.times.forward * to_ms,
+        backward_ms=loop.times.backward * to_ms,
+        update_ms=loop.times.update * to_ms,
+        warnings=tuple(_warnings(learner, loop.progress)),
+    )
+
+
+def _check_paths(model: Model, output: Path, checkpoint: Path, inputs: Sequence[Path | None], resume: bool) -> None:
+    formats.check_suffix(model, output)
+    check_output(output, model.path, *inputs)
+    check_output(checkpoint, model.path, *inputs)
+    if checkpoint.resolve() == output.resolve():
+        raise InputError(f"{checkpoint}: the checkpoint and the output are one file; choose two names")
+    if checkpoint.exists() and not resume:
+        raise InputError(f"{checkpoint}: an earlier run left this checkpoint; add --resume, or delete it")
+
+
+def _digest(arrays: Iterable[Array]) -> str:
+    """Of their shapes, and of some of the rows of a large one: enough to tell a mistake."""
+    digest = hashlib.sha256()
+    for array in map(np.atleast_1d, arrays):
+        digest.update(repr(array.shape).encode() + array[:: max(array.nbytes >> 24, 1)].tobytes())
+    return digest.hexdigest()
+
+
+def _warnings(learner: Learner, progress: Progress) -> Iterator[str]:
+    yield from filter(None, (loss.warning for loss in learner.losses))
+    losses = [epoch.loss for epoch in progress.epochs]
+    start = losses[0] if len(losses) > 1 else progress.first_loss
+    if start and min(losses) > 0.99 * max(start, progress.first_loss or 0):
+        figures = f"from {start:.4g} to {losses[-1]:.4g}"
+        yield f"the loss did not fall ({figures}); check the labels and the scale of the inputs, or try another rate"

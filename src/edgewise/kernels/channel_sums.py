@@ -1,0 +1,48 @@
+"""The sums that batch normalisation needs, forwards and backwards, in one pass over its tensors.
+
+Arguments: a, its centre, b, its centre, and the output [2, shares, channels].
+"""
+
+from dataclasses import dataclass
+
+from edgewise.jit import F32, Expr, Function, Kernel, Pointer, at_most, multiply_add
+from edgewise.kernels.partition import blocks, share, vectors_of
+
+ROWS_AT_ONCE = 16
+"""Summed in registers before they join the totals, which also keeps rounding errors small."""
+VECTORS_AT_ONCE = 3
+
+
+@dataclass(frozen=True)
+class ChannelSums(Kernel):
+    rows: int
+    channels: int
+    shares: int
+
+    @property
+    def tasks(self) -> int:
+        return self.shares
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        lanes, (a, p, b, q, out) = self.machine.lanes, (Pointer.at(arguments[i], F32) for i in range(5))
+        totals = [out + (task + kind * self.shares) * self.channels for kind in (0, 1)]
+        for each in totals:
+            each.clear(self.channels)
+        first, stop = share(task, self.shares, self.rows)
+        zero = f.constant(F32.vector(lanes), 0)
+        for top in f.range(first, stop, ROWS_AT_ONCE):
+            for channel, count in blocks(f, self.channels, VECTORS_AT_ONCE * lanes):
+                parts = [(channel + offset, length) for offset, length in vectors_of(count, lanes)]
+                centres = [[(centre + at).load(lanes, length) for centre in (p, q)] for at, length in parts]
+                sums = [(f.variable(zero), f.variable(zero)) for _ in parts]
+                for row in f.range(top, at_most(top + ROWS_AT_ONCE, stop)):
+                    for (at, length), middle, (plain, products) in zip(parts, centres, sums, strict=True):
+                        left, right = (
+                            (x + row * self.channels + at).load(lanes, length) - centre
+                            for x, centre in zip((a, b), middle, strict=True)
+                        )
+                        plain.set(plain + left)
+                        products.set(multiply_add(left, right, products))
+                for (at, length), pair in zip(parts, sums, strict=True):
+                    for total, part in zip(totals, pair, strict=True):
+                        (total + at).store((total + at).load(lanes, length) + part, length)

@@ -1,0 +1,98 @@
+"""Give a quantised graph new weights and new ranges, in the number formats that it has."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from edgewise import ops
+from edgewise.graph import Array, Graph, Node, Quantization, Value
+from edgewise.ops import rounding
+from edgewise.ops.common import real_elements
+from edgewise.ops.rounding import Range
+
+KEEPS_SCALE = (
+    *(ops.Reshaping, ops.View, ops.Pad, ops.MirrorPad, ops.Concat, ops.Stack, ops.Split, ops.SplitBySizes, ops.Unstack),
+    *(ops.Pool, ops.ResizeBilinear, ops.ResizeNearest, ops.Gather, ops.GatherNd, ops.Tile, ops.BroadcastTo, ops.Relu6),
+    *(ops.DepthToSpace, ops.SpaceToDepth, ops.SpaceToBatch, ops.BatchToSpace, ops.Select, ops.AddN),
+    *(ops.Maximum, ops.Minimum, ops.ReduceMax, ops.ReduceMin),
+)
+"""Their kernels do not rescale, so their quantised inputs and outputs share one scale."""
+FIXES_SCALE = (ops.Logistic, ops.Tanh, ops.Softmax, ops.LogSoftmax, ops.L2Normalize)
+"""Their kernels dictate the output's scale."""
+
+
+def requantize(graph: Graph, constants: Mapping[Value, Array], ranges: Mapping[Value, Range]) -> Graph:
+    """`constants` are real numbers. A tensor without a range keeps its scale, and so do those that must share it."""
+    new = {
+        value: replace(value, type=replace(value.type, quantization=grid))
+        for value, grid in _grids(graph, ranges).items()
+    }
+    for value in [value for value in new if value.is_constant]:
+        new[value] = _holding(value, constants.get(value, real_elements(value)), new[value].type.quantization)
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Linear | ops.TransposeConv):
+            new |= _layer_constants(node.op, node, constants, new)
+    for value in constants.keys() - new.keys():
+        real, grid = constants[value], value.type.quantization if value.type.is_quantized else None
+        if grid and any(grid.zero_points):
+            grid = rounding.grid_for((float(real.min()), float(real.max())), value.dtype)
+        elif grid:
+            grid = rounding.weight_grid(real, value.dtype, grid.axis if grid.per_channel else None)
+        new[value] = _holding(value, real, grid)
+    return graph.substituted(new)
+
+
+def scale_groups(graph: Graph) -> list[list[Value]]:
+    """The quantised tensors that are not weights, in groups that have one scale each."""
+    groups = {v: [v] for v in graph.mentioned() if v.type.is_quantized and not v.is_constant}
+    for node in graph.nodes:
+        if isinstance(node.op, KEEPS_SCALE) and (
+            values := [v for v in (*node.outputs, *node.operands) if v.type.is_quantized]
+        ):
+            joined = list(dict.fromkeys(member for value in values for member in groups.get(value, [value])))
+            groups |= dict.fromkeys(joined, joined)
+    return list({id(group): group for group in groups.values()}.values())
+
+
+def _grids(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Quantization]:
+    fixed = {value for node in graph.nodes if isinstance(node.op, FIXES_SCALE) for value in node.outputs}
+    for node in graph.nodes:  # what only changes a fixed tensor's sign convention stays as it is, too
+        if isinstance(node.op, ops.Quantize) and node.operands[0] in fixed:
+            fixed.add(node.output)
+    grids: dict[Value, Quantization] = {}
+    for group in scale_groups(graph):
+        computed = [value for value in group if not value.is_constant]
+        if fixed.isdisjoint(group) and all(value in ranges for value in computed):
+            lows, highs = zip(*(ranges[value] for value in computed), strict=True)
+            grids |= {value: rounding.grid_for((min(lows), max(highs)), value.dtype) for value in group}
+    return grids
+
+
+def _layer_constants(
+    op: ops.Linear | ops.TransposeConv, node: Node, constants: Mapping[Value, Array], new: Mapping[Value, Value]
+) -> dict[Value, Value]:
+    """A bias has the scale of the products, so it changes with the weights and with the input."""
+    x, weights, *biases = (
+        (node.operands[2], node.operands[1], *node.operands[3:]) if isinstance(op, ops.TransposeConv) else node.operands
+    )
+    grid = weights.type.quantization
+    if not x.type.is_quantized or grid is None or not weights.is_constant:
+        return {}
+    scale, changed = new.get(x, x).type.scale, {}
+    reals = {bias: constants[bias] if bias in constants else real_elements(bias) for bias in biases}
+    if weights in constants:
+        floors = [rounding.least_weight_scales(real, scale) for real in reals.values()]
+        grid = rounding.weight_grid(
+            constants[weights], weights.dtype, op.channel_axis if grid.per_channel else None, *floors
+        )
+        changed[weights] = _holding(weights, constants[weights], grid)
+    if changed or x in new:
+        changed |= {bias: _holding(bias, real, rounding.bias_grid(scale, grid)) for bias, real in reals.items()}
+    return changed
+
+
+def _holding(value: Value, real: Array, grid: Quantization | None) -> Value:
+    if grid is None:
+        return replace(value, data=np.array(real, value.dtype.numpy), encoded=None)
+    return replace(rounding.rounded(real, value.dtype, grid, value.name), native=value.native)

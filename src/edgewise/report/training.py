@@ -1,0 +1,66 @@
+"""The text of `train`."""
+
+import sys
+
+from edgewise.jobs.train import Preparation, TrainResult
+from edgewise.report.terminal import Page, dim, duration, plain, size
+from edgewise.units import plural
+
+MAX_EPOCHS_LISTED = 8
+MAX_CLASSES_LISTED = 12
+
+
+def announce(ready: Preparation) -> None:
+    """On standard error, before the first step."""
+    how = f"{ready.samples_a_pass} at a time" + ", with recomputation" * ready.recomputes
+    what = f"{ready.parameters:,} parameters in {plural(ready.layers, 'layer')}"
+    print(
+        f"Training {what} on {plural(ready.samples, 'sample')} ({how}) in {size(ready.memory_bytes)} of RAM.",
+        file=sys.stderr,
+    )
+    if ready.skipped_files:
+        print(f"Skipped {plural(ready.skipped_files, 'file')} that held no picture of a class.", file=sys.stderr)
+
+
+def show(page: Page, result: TrainResult) -> None:
+    ready = result.preparation
+    held = ready.validation_samples
+    samples = plural(held, "held-out sample") if held else f"its {plural(ready.samples, 'training sample')}"
+    if result.accuracy is None:
+        outcome = f"has an RMS error of {result.error:.4g}" + " against its teacher" * result.is_against_teacher
+    else:
+        outcome = (
+            f"agrees with its teacher {result.accuracy:.1%}"
+            if result.is_against_teacher
+            else f"is {result.accuracy:.1%} right"
+        )
+    page.line(plain(f"Wrote {result.output}, which {outcome} on {samples}.", "bold"))
+    page.line(dim(f"Measured on the saved file, from epoch {result.best_epoch} of {len(result.epochs)}."))
+    page.line()
+    count = len(result.epochs)
+    listed = {result.best_epoch, *(1 + i * (count - 1) // (MAX_EPOCHS_LISTED - 1) for i in range(MAX_EPOCHS_LISTED))}
+    rows = [
+        (
+            str(i),
+            f"{e.loss:.4f}",
+            "" if e.validation_loss is None else f"{e.validation_loss:.4f}",
+            "saved" * (i == result.best_epoch),
+        )
+        for i, e in enumerate(result.epochs, 1)
+        if i in listed
+    ]
+    page.table(">>><", rows, ("epoch", ready.loss, "held out" * bool(held), ""))
+    parts = {"forward": result.forward_ms, "backward": result.backward_ms, "update": result.update_ms}
+    if any(parts.values()):
+        page.heading(
+            "A step",
+            f": {duration(sum(parts.values()))}; " + ", ".join(f"{n} {duration(ms)}" for n, ms in parts.items()),
+        )
+    if ready.classes:
+        names, first = ready.classes, max(len(ready.classes) - MAX_CLASSES_LISTED, 0)
+        page.line(
+            plain("Classes", "bold"),
+            ": " + "..., " * bool(first) + ", ".join(f"{i}={n}" for i, n in enumerate(names[first:], first)),
+        )
+    for warning in result.warnings:
+        page.line(plain("Warning", "bold yellow"), f": {warning}.")

@@ -1,0 +1,162 @@
+"""A model cut in two for training: a frozen part that runs as the file has it, and a float tail that learns."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgewise import ops, passes
+from edgewise.errors import InputError, ModelError, UnsupportedError
+from edgewise.graph import Array, DType, Graph, Model, Node, Origin, TensorType, Value
+from edgewise.ops.batch_norm import BatchNorm
+from edgewise.ops.common import real_elements
+from edgewise.passes.cancel_transposes import cancel_transposes
+from edgewise.passes.dequantize import dequantize
+from edgewise.passes.differentiate import depending_on
+from edgewise.passes.fuse_layers import fuse_layers
+from edgewise.passes.inline import Inliner
+from edgewise.passes.merge_reshapes import merge_reshapes
+from edgewise.training.parameters import Layer, layers_of, untied
+from edgewise.units import plural
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    stored: Value
+    """The file's constant."""
+    variable: Value
+    """The float input of the tail that stands for it."""
+    initial: Array
+    channel_axis: int | None = None
+    """Of a layer's weights, where the file holds them as the layer reads them."""
+    is_weight: bool = False
+    is_statistic: bool = False
+    """A batch norm's mean or variance, which follows the data instead of a gradient."""
+
+
+class Anatomy:
+    def __init__(self, model: Model, layers: str, *, live_norms: bool = False) -> None:
+        chosen = _chosen(layers_of(model.graph), layers)
+        constants = {value for layer in chosen for value in (*layer.weights, *layer.offsets)}
+        file = untied(model.graph, constants, may_add_nodes=model.format == "tflite")
+        self.model = model.with_graph(file)
+        single = for_one_sample(file)
+        self.layers = _chosen(layers_of(single), layers)
+        trained = dict.fromkeys(value for layer in self.layers for value in (*layer.weights, *layer.offsets))
+        inliner = Inliner(single, trained, kept=(BatchNorm,))
+        whole = passes.prune(passes.fold_pads(_with_dense_layers(inliner.finished(), set(trained))))
+        learning = depending_on(whole.nodes, trained)
+        tail = [node for node in whole.nodes if not learning.isdisjoint(node.outputs)]
+        statistics = _statistics(tail, file) if live_norms else []
+        self.parameters = [
+            _parameter(value, tail, self.layers, value in statistics) for value in (*trained, *statistics)
+        ]
+
+        needed = dict.fromkeys(value for node in tail for value in node.operands)
+        features = [value for value in needed if value not in learning and not value.is_constant and not value.is_state]
+        before = [node for node in whole.nodes if learning.isdisjoint(node.outputs)]
+        self.frozen = passes.prune(Graph(whole.inputs, features, before, whole.name))
+        """From one sample to the tail's inputs."""
+        self.positions = [i for i, value in enumerate(whole.outputs) if value in learning and _is_real(value)]
+        """Of the outputs that training can change."""
+        outputs = [whole.outputs[i] for i in self.positions]
+        given = {each.stored: each.variable for each in self.parameters}
+        self.twin, twins = dequantize(Graph(features, outputs, tail, whole.name), given)
+        self.twin.inputs = [*features, *given.values()]
+        inlined = {own: inliner.current(value) for own, value in zip(file.mentioned(), single.mentioned(), strict=True)}
+        self.twins = {own: twins[v] for own, v in inlined.items() if v in twins and v in learning and v not in given}
+        """For each quantised tensor of the file that training changes, its value in `twin`."""
+
+    @property
+    def features(self) -> list[Value]:
+        return self.frozen.outputs
+
+    def tail(self) -> Graph:
+        """Channels last. Its inputs are the features, and then the parameters."""
+        graph = passes.prune(passes.fold_pads(merge_reshapes(cancel_transposes(self.twin))))
+        return fuse_layers(graph, into_weights=False)
+
+    def twin_holding(self, arrays: Mapping[Parameter, Array]) -> Graph:
+        constants = {each.variable: Value.constant(array, each.variable.name) for each, array in arrays.items()}
+        return replace(self.twin.substituted(constants), inputs=self.features)
+
+
+def _chosen(layers: list[Layer], choice: str) -> list[Layer]:
+    kind, _, number = choice.partition(":")
+    if choice != "all" and not (kind == "last" and number.isdecimal() and int(number) > 0):
+        raise InputError(f"'{choice}' is no choice of layers; give all, or last:N as in last:1")
+    if not layers:
+        raise UnsupportedError("it has no layer with weights that edgewise can train; give it a model with some")
+    if choice != "all" and int(number) > len(layers):
+        raise InputError(f"it has only {plural(len(layers), 'layer')} with weights; train fewer, or all")
+    return layers if choice == "all" else layers[-int(number) :]
+
+
+def for_one_sample(graph: Graph) -> Graph:
+    """A first axis that cannot be made 1 is no batch axis, and then the whole input is a sample."""
+    graph = graph.with_nodes(
+        [n if n.origin else replace(n, origin=Origin(i, n.kind)) for i, n in enumerate(graph.nodes)]
+    )
+    if len({value.shape[:1] for value in (*graph.inputs, *graph.outputs)} - {(1,)}) == 1:
+        with contextlib.suppress(ModelError):
+            single = ops.retyped(graph, [value.type.reshaped((1, *value.shape[1:])) for value in graph.inputs])
+            return single if all(value.shape[:1] == (1,) for value in single.outputs) else graph
+    return graph
+
+
+def _with_dense_layers(graph: Graph, trained: set[Value]) -> Graph:
+    """A product with one matrix of weights runs on the dense layer's kernels."""
+    nodes = []
+    for node in graph.nodes:
+        if (
+            isinstance(op := node.op, ops.MatMul)
+            and node.operands[1] in trained
+            and node.operands[1].rank == 2
+            and not op.transpose_a
+        ):
+            x, matrix = node.operands
+            if not op.transpose_b:
+                order, turned = (
+                    Value.constant(np.array([1, 0], np.int32)),
+                    Value(matrix.type.reshaped(matrix.shape[::-1])),
+                )
+                nodes.append(Node(ops.Transpose(), (matrix, order), (turned,), origin=node.origin))
+                matrix = turned
+            node = replace(node, op=ops.Dense(keep_dims=True), inputs=(x, matrix))
+        nodes.append(node)
+    return graph.with_nodes(nodes)
+
+
+def _statistics(tail: Sequence[Node], file: Graph) -> list[Value]:
+    values = [value for node in tail if isinstance(node.op, BatchNorm) for value in node.operands[3:]]
+    if not values:
+        raise InputError("the layers to train have no batch norm, as converters fold it away; leave it frozen")
+    if len(set(values)) < len(values) or not set(file.mentioned()).issuperset(values):
+        raise UnsupportedError("its batch norms share or compute their statistics; leave them frozen")
+    return values
+
+
+def _parameter(stored: Value, tail: Sequence[Node], layers: Sequence[Layer], is_statistic: bool) -> Parameter:
+    tensor = stored.type
+    for node in tail:  # ONNX gives a constant its scales only as it dequantises it
+        if isinstance(node.op, ops.Reinterpret) and node.operands[0] is stored:
+            tensor = node.output.type
+    if not tensor.is_quantized and not tensor.dtype.is_float:
+        raise UnsupportedError(f"its weights '{stored.name}' are plain {tensor.dtype}; train the float or QDQ form")
+    if (
+        stored.encoded is not None
+        and tensor.dtype.has_numpy
+        and any(n.kind == "DENSIFY" and stored in n.operands for n in tail)
+    ):
+        raise UnsupportedError(f"its weights '{stored.name}' are sparse; `edgewise fit` writes them out in full")
+    owner = next((layer.node for layer in layers if stored in layer.weights), None)
+    axis = getattr(owner.op, "channel_axis", None) if owner and stored in owner.operands else None
+    initial = np.array(real_elements(Value(tensor, stored.name, stored.array)), np.float32)
+    return Parameter(
+        stored, Value(TensorType(DType.FLOAT32, stored.shape), stored.name), initial, axis, bool(owner), is_statistic
+    )
+
+
+def _is_real(value: Value) -> bool:
+    return value.dtype.is_float or value.type.is_quantized

@@ -1,0 +1,45 @@
+"""Checkpoints: a safetensors file of the arrays, whose metadata holds the format's version and how far the run got."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from edgewise.errors import InputError
+from edgewise.files import write_file
+from edgewise.graph import Array
+
+VERSION = 1
+_KEY = "edgewise"
+
+
+def save(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any], progress: Mapping[str, Any]) -> None:
+    """`run` says what must be the same for the checkpoint to apply."""
+    record = json.dumps({"version": VERSION, "run": run, "progress": progress})
+    write_file(path, safetensors.numpy.save(dict(arrays), {_KEY: record}))
+
+
+def load(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill the arrays, and give the progress."""
+    try:
+        with safetensors.safe_open(str(path), "numpy") as file:
+            record = json.loads(file.metadata()[_KEY])
+            if record["version"] > VERSION:
+                raise InputError(f"{path}: this checkpoint is of version {record['version']}; upgrade edgewise")
+            if changed := [
+                name for name, setting in json.loads(json.dumps(run)).items() if record["run"][name] != setting
+            ]:
+                noun = changed[0].replace("_", " ")
+                raise InputError(f"{path}: this checkpoint is of a run with another {noun}; repeat that, or delete it")
+            stored = {name: file.get_tensor(name).reshape(array.shape) for name, array in arrays.items()}
+            progress = dict(record["progress"])
+    except FileNotFoundError:
+        raise InputError(f"{path}: there is no checkpoint to resume; check the path, or leave out --resume") from None
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path}: this is not a whole checkpoint of edgewise; delete it, and start again") from None
+    for name, array in arrays.items():
+        array[...] = stored[name]
+    return progress

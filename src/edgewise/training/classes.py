@@ -1,0 +1,77 @@
+"""Matching the classes of a data set to those of a model, whose head may have to change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewise.data.datasets import DataSet
+from edgewise.errors import InputError, UnsupportedError
+from edgewise.formats.labels import labels_of, with_labels
+from edgewise.graph import Array, Model, Value
+from edgewise.training.heads import classes_of, head_of, with_head
+
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Classes:
+    model: Model
+    targets: Sequence[Array] = ()
+    """The data set's, numbered as the model's outputs are."""
+    names: Sequence[str] = ()
+    head: Sequence[Value] = ()
+    """Its constants, if it has new classes."""
+    kept: int = 0
+    """How many old classes come first in it."""
+
+
+def arrange_classes(model: Model, data: DataSet, *, new_head: bool, adds: bool) -> Classes:
+    if not (new_head or adds or data.classes):
+        return Classes(model, data.targets)
+    old, (labels, *others) = classes_of(model), data.targets
+    known = labels_of(model, old)
+    if others:
+        raise InputError("the data has several targets, and a head takes one; give only its labels")
+    if new_head:
+        names = list(data.classes or map(str, range(_count(labels))))
+        return _with_head(model, old, names, labels, kept=0, are_named=bool(data.classes))
+    if adds:
+        names = known or [*map(str, range(old))]
+        if labels.ndim > 1 and labels[0].size > 1:
+            raise InputError("adding classes needs class numbers, not rows of targets; give those")
+        added = [name for name in data.classes or map(str, range(old, _count(labels))) if name not in names]
+        if not added:
+            raise InputError("the model already has every class of the data; leave out --add-classes")
+        return _with_head(model, old, names + added, _renumbered(data, names + added), kept=old, are_named=True)
+    if known and set(known).issuperset(data.classes):
+        return Classes(model, [_renumbered(data, known)], known)
+    if len(data.classes) != old and (len(data.classes), old) != (2, 1):
+        raise InputError(f"it has {old} classes, and the data has {len(data.classes)}; use --new-head or --add-classes")
+    return Classes(with_labels(model, old, data.classes), data.targets, data.classes)
+
+
+def _count(labels: Array) -> int:
+    """Of the classes in one-hot rows, or in class numbers."""
+    if labels.dtype.kind == "f" and labels.ndim > 1 and labels.shape[-1] > 1:
+        return int(labels.shape[-1])
+    if labels.ndim == 2 and labels.shape[1] > 1 and labels.max() == 1:
+        return int(labels.shape[1])
+    if labels.dtype.kind not in "biuf" or not 0 <= labels.min() <= labels.max() < MAX_CLASSES:
+        raise InputError(f"the labels are not class numbers from 0 to {MAX_CLASSES:,}; renumber them")
+    return int(labels.max()) + 1
+
+
+def _renumbered(data: DataSet, names: Sequence[str]) -> Array:
+    """A stray file's -1 stays as it is."""
+    return np.array([*map(names.index, data.classes), -1])[data.targets[0]] if data.classes else data.targets[0]
+
+
+def _with_head(model: Model, old: int, names: list[str], labels: Array, *, kept: int, are_named: bool) -> Classes:
+    if len(names) < 2:
+        raise InputError("the data has one class, and a classifier needs two; add a folder of other pictures")
+    if model.format == "coreml" and len(names) != old:
+        raise UnsupportedError(f"edgewise cannot change a Core ML model's {old} classes; train it as ONNX or TFLite")
+    changed = with_labels(with_head(model, len(names), keeps_old=bool(kept)), old, names)
+    head = head_of(changed)
+    return Classes(changed, [labels], names if are_named else (), [*head.weights, *head.offsets], kept)

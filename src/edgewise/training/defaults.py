@@ -1,0 +1,82 @@
+"""What `train` chooses when it is not told, so that the plain command works on a deployed model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgewise import ops
+from edgewise.graph import Array, Model, Value
+from edgewise.passes.inline import inline
+from edgewise.training.anatomy import Parameter
+from edgewise.training.learner import Pace
+from edgewise.units import ceil_div
+
+RATE = 0.01
+"""The share of its own size by which a filter may move in a step."""
+HEAD = BIAS = 0.3
+"""The sizes that a new head and a bias are taken to have."""
+STEPS, HEAD_STEPS = 1000, 5000
+ADAPTIVE = ("adam", "adamw", "rmsprop")
+"""The optimisers whose steps are about as long as the rate, whatever the gradient."""
+EPOCHS = (5, 200)
+_CONVEYING = (ops.Reshaping, ops.Transpose, ops.Quantize, ops.Dequantize)
+
+
+def usual_loss(model: Model, targets: Sequence[Array]) -> str:
+    """By the last operator, and else by whether the targets look like classes."""
+    graph = inline(model.graph)
+    value, producers = (
+        next((v for v in graph.outputs if v.dtype.is_float or v.type.is_quantized), None),
+        graph.producers(),
+    )
+    while (last := value and producers.get(value)) and isinstance(last.op, _CONVEYING):
+        value = last.operands[0]
+    rows = np.asarray(targets[0][:256]) if targets else None
+    is_unit = rows is None or (rows.dtype.kind in "biuf" and bool(np.all((rows >= 0) & (rows <= 1))))
+    is_numbered = rows is not None and value is not None and rows[0].size < value.type.size
+    if last and isinstance(last.op, ops.Logistic) and (is_unit or is_numbered):
+        return "binary_cross_entropy"
+    if last and isinstance(last.op, ops.Softmax) and is_unit:
+        return "cross_entropy"
+    is_one_hot = rows is not None and is_unit and rows.ndim > 1 and rows.shape[-1] > 1 and np.allclose(rows.sum(-1), 1)
+    return "cross_entropy" if is_numbered or is_one_hot else "mse"
+
+
+def usual_epochs(samples: int, batch_size: int, *, is_head_only: bool) -> int:
+    """A head alone takes more steps, and each is far quicker."""
+    return int(np.clip(ceil_div((HEAD_STEPS if is_head_only else STEPS) * batch_size, samples), *EPOCHS))
+
+
+def usual_patience(epochs: int) -> int:
+    """Long, since a schedule's last epochs are often its best."""
+    return max(epochs // 2, 5)
+
+
+def pace(head: Sequence[Value], kept_classes: int, *, is_relative: bool) -> Pace:
+    """Relative steps follow each filter's size, since a folded batch norm leaves filters of very different sizes.
+
+    A new head has no size yet. Its first `kept_classes` do not move at all.
+    """
+
+    def of(parameter: Parameter) -> Array | None:
+        weights, axis = parameter.initial, parameter.channel_axis
+        if any(parameter.stored.data is value.data for value in head):
+            classes = _class_axis(weights, kept_classes) if kept_classes else 0
+            is_new = np.arange(weights.shape[classes]) >= kept_classes
+            return (is_new * (HEAD if is_relative else 1)).reshape(
+                [-1 if each == classes else 1 for each in range(weights.ndim)]
+            )
+        if not (is_relative and parameter.is_weight):
+            return np.asarray(BIAS) if is_relative else None
+        overall = np.sqrt(np.mean(np.square(weights, dtype=np.float64))) or HEAD
+        others = tuple(each for each in range(weights.ndim) if each != axis)
+        own = np.sqrt(np.mean(np.square(weights, dtype=np.float64), others, keepdims=True))
+        return np.where(own > 0, own, overall)
+
+    return of
+
+
+def _class_axis(weights: Array, kept: int) -> int:
+    """That along which the new classes have been added, as zeros."""
+    longer = [axis for axis, size in enumerate(weights.shape) if size > kept]
+    return next((axis for axis in longer if not np.moveaxis(weights, axis, 0)[kept:].any()), 0)

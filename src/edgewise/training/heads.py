@@ -1,0 +1,106 @@
+"""Another number of classes in a model's last layer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgewise import ops
+from edgewise.errors import ModelError, UnsupportedError
+from edgewise.graph import Array, Graph, Model, Node, Quantization, Value
+from edgewise.ops import rounding
+from edgewise.training.parameters import Layer, layers_of, untied
+
+_LOGITS = (-16.0, 16.0)
+"""A range for a quantised head that has not yet been calibrated."""
+
+
+def head_of(model: Model) -> Layer:
+    layers = layers_of(model.graph)
+    if (
+        not layers
+        or len(layers[-1].weights) != 1
+        or not isinstance(layers[-1].node.op, ops.Conv | ops.Dense | ops.MatMul)
+    ):
+        raise UnsupportedError("it does not end in a dense layer or a convolution; train it with the head that it has")
+    return layers[-1]
+
+
+def classes_of(model: Model) -> int:
+    return head_of(model).node.output.shape[-1]
+
+
+def with_head(model: Model, classes: int, *, keeps_old: bool) -> Model:
+    """New classes start at zero, so that the first steps send no noise into the layers before them."""
+    head = head_of(model)
+    model = model.with_graph(
+        untied(model.graph, {*head.weights, *head.offsets}, may_add_nodes=model.format == "tflite")
+    )
+    head, old = head_of(model), classes_of(model)
+    (weights,) = head.weights
+    for axis in (axis for axis, size in enumerate(weights.shape) if size == old):
+        try:
+            changed = model.with_graph(_resized(model.graph, head, axis, classes, old * keeps_old))
+            if classes_of(changed) == classes:
+                return changed
+        except ModelError:
+            continue
+    raise UnsupportedError(
+        f"the operators around its last layer hold the number {old}; export it with {classes} classes"
+    )
+
+
+def _resized(graph: Graph, head: Layer, axis: int, classes: int, kept: int) -> Graph:
+    old, (weights,) = head.node.output.shape[-1], head.weights
+    new = {weights: _with_rows(weights, axis, classes, kept)}
+    new |= {each: _with_rows(each, each.shape.index(old), classes, kept) for each in head.offsets if old in each.shape}
+    reached, nodes, producers = set(new), [], graph.producers()
+    for node in graph.nodes:
+        if not reached.isdisjoint(node.operands):
+            reached.update(node.outputs)
+            if weights in node.operands and len(node.outputs) == 1 and node.output.type.is_quantized:
+                grid = rounding.grid_for(_LOGITS, node.output.dtype)
+                new[node.output] = (
+                    node.output if kept else replace(node.output, type=replace(node.output.type, quantization=grid))
+                )
+            node = _recounted(
+                node, {value: producers.get(value) for value in node.operands if value not in reached}, old, classes
+            )
+        nodes.append(node)
+    edited = graph.with_nodes(nodes).substituted(new)
+    return ops.retyped(edited, [value.type for value in edited.inputs])
+
+
+def _with_rows(value: Value, axis: int, rows: int, kept: int) -> Value:
+    grid, old = value.type.quantization, np.moveaxis(value.array, axis, 0)
+    data = np.full((rows, *old.shape[1:]), grid.zero_points[0] if grid else 0, old.dtype)
+    data[:kept] = old[:kept]
+    if grid and grid.per_channel:
+        grid = Quantization.of(_extended(np.array(grid.scales), rows), grid.zero_points[0], grid.axis)
+    data = np.ascontiguousarray(np.moveaxis(data, 0, axis))
+    return replace(value, type=replace(value.type, shape=data.shape, quantization=grid), data=data, encoded=None)
+
+
+def _extended(numbers: Array, count: int) -> Array:
+    return np.pad(numbers, (0, max(count - len(numbers), 0)), "edge")[:count]
+
+
+def _recounted(node: Node, others: dict[Value, Node | None], old: int, new: int) -> Node:
+    """With the new count in any shape that it is given, and in any list of scales."""
+    changed = {}
+    for value, producer in others.items():
+        constant = producer.operands[0] if producer and producer.kind == "Constant" else value
+        if constant.data is None:
+            continue
+        if node.kind.endswith("DequantizeLinear") and constant.shape == (old,):
+            changed[value] = Value.constant(_extended(constant.data, new), value.name)
+        elif constant.dtype.is_integer and constant.type.size <= 8 and old in constant.data and _takes_shape(node):
+            sizes = constant.data.copy()
+            sizes.flat[np.flatnonzero(sizes == old)[-1]] = new
+            changed[value] = Value.constant(sizes, value.name)
+    if isinstance(node.op, ops.Reshape) and node.op.shape:
+        node = replace(node, op=ops.Reshape(shape=tuple(new if size == old else size for size in node.op.shape)))
+    return node.reading(changed) if changed else node
+
+
+def _takes_shape(node: Node) -> bool:
+    return node.kind.lower() in ("reshape", "pack", "concat", "concatenation")

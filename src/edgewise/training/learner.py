@@ -1,0 +1,182 @@
+"""The state of a training run, and its step. `Trainer` and the loop over a data set both drive this."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from edgewise import jit
+from edgewise.engine import Feed
+from edgewise.engine.engine import checked_threads
+from edgewise.engine.lowering import Setting
+from edgewise.engine.session import Session
+from edgewise.errors import InputError, UnsupportedError, located
+from edgewise.graph import Array, Model, Value
+from edgewise.training import sizing
+from edgewise.training.anatomy import Anatomy, Parameter
+from edgewise.training.feeding import as_samples
+from edgewise.training.graphs import Clipping, Forward, Update, scalar
+from edgewise.training.losses import LOSSES
+from edgewise.training.optimizers import OPTIMIZERS
+from edgewise.training.step import Step, Times, zeros_like
+from edgewise.training.writing import trained_model
+from edgewise.units import parse_size
+
+CALIBRATION_SAMPLES = 128
+"""A quantised model gets its new ranges from so many."""
+Pace = Callable[[Parameter], Array | None]
+"""Gives what a parameter's rate is multiplied by, in a shape that broadcasts against it."""
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """How a step is taken. `Trainer` describes the fields."""
+
+    loss: str = "cross_entropy"
+    optimizer: str = "adam"
+    batch_size: int = 32
+    layers: str = "all"
+    reduction: Literal["mean", "sum"] = "mean"
+    label_smoothing: float = 0.0
+    momentum: float | None = None
+    weight_decay: float | None = None
+    clip_norm: float | None = None
+    clip_value: float | None = None
+    batch_norm: Literal["frozen", "live"] = "frozen"
+
+    def __post_init__(self) -> None:
+        choose(LOSSES, self.loss, "loss")
+        choose(OPTIMIZERS, self.optimizer, "optimizer")
+        choose(dict.fromkeys(["mean", "sum"]), self.reduction, "reduction")
+        choose(dict.fromkeys(["frozen", "live"]), self.batch_norm, "mode of batch norm")
+        require_within("batch size", self.batch_size, 1, 2**24)
+        require_within("label smoothing", self.label_smoothing, 0, 1)
+        require_within("momentum", self.momentum, 0, 0.9999)
+        require_within("weight decay", self.weight_decay, 0)
+        require_within("clipping norm", self.clip_norm, 0)
+        require_within("clipping value", self.clip_value, 0)
+
+
+def choose(choices: Mapping[str, T], name: str, noun: str) -> T:
+    if name not in choices:
+        raise InputError(f"there is no {noun} '{name}'; choose from {', '.join(choices)}")
+    return choices[name]
+
+
+def require_within(noun: str, number: float | None, low: float, high: float = math.inf) -> None:
+    if number is not None and not (low <= number <= high and math.isfinite(number)):
+        raise InputError(
+            f"the {noun} cannot be {number}; give at least {low}" + f" and at most {high}" * (high < math.inf)
+        )
+
+
+class Learner:
+    def __init__(
+        self,
+        model: Model,
+        method: Method,
+        threads: int | None,
+        ram: int | str | None,
+        pace: Pace = lambda _: None,
+        label: str = "",
+    ) -> None:
+        model.require_weights()
+        self.model, self.method, self.label, self.steps = model, method, label or model.label, 0
+        self._setting, self._is_live = Setting(jit.host(), checked_threads(threads)), method.batch_norm == "live"
+        kind = OPTIMIZERS[method.optimizer]
+        self._optimizer = kind(
+            kind.weight_decay if method.weight_decay is None else method.weight_decay, method.momentum
+        )
+        with located(self.label):
+            self.anatomy = Anatomy(model, method.layers, live_norms=self._is_live)
+            self._tail = self.anatomy.tail()
+            producers = self._tail.producers()
+            self.losses = [LOSSES[method.loss](each, producers, method.label_smoothing) for each in self._tail.outputs]
+            if not self.losses:
+                raise UnsupportedError("none of its outputs is a real number that the weights decide; train its scores")
+            self._update = self._update_rule(pace)
+            slots = [slot for each in self._update.slots.values() for slot in each]
+            self._state = zeros_like(
+                [*(each.variable for each in self.anatomy.parameters), *slots, *self._update.scalars]
+            )
+            limit = parse_size(ram) if isinstance(ram, str) else ram
+            self.step = sizing.fitted(self._new_step, self._tail, method.batch_size, limit, mixes_samples=self._is_live)
+        self._last_step, self._frozen = self.step, Session(self._setting)
+        self.parameters = {f"parameter/{i}": self._state[p.variable] for i, p in enumerate(self.anatomy.parameters)}
+        self.state = self.parameters | {f"slot/{i}/{slot.name}": self._state[slot] for i, slot in enumerate(slots)}
+        """Every array that a later step depends on."""
+        for each in self.anatomy.parameters:
+            self._state[each.variable][...] = each.initial
+
+    def features(self, inputs: Feed) -> list[Array]:
+        """What the frozen part makes of each sample."""
+        frozen, results = self.anatomy.frozen, []
+        samples = as_samples(frozen.inputs, inputs, self.model.input_aliases)
+        if not frozen.nodes:
+            return [samples[frozen.inputs.index(value)] for value in frozen.outputs]
+        with located(self.label):
+            for sample in zip(*samples, strict=True):
+                self._frozen.reset()
+                results.append(self._frozen.run(frozen, sample))
+        return [np.stack(each) for each in zip(*results, strict=True)]
+
+    def targets(self, given: Sequence[Array], samples: int) -> list[Array]:
+        """From an array for each output, or for each that training can change."""
+        positions, outputs = self.anatomy.positions, len(self.model.graph.outputs)
+        if isinstance(given, np.ndarray) or len(given) not in (len(positions), outputs):
+            raise InputError(f"the targets must be a list of {len(positions)}, an array for each output")
+        arrays = [np.atleast_1d(given[i]) for i in (positions if len(given) == outputs else range(len(given)))]
+        if wrong := [len(array) for array in arrays if len(array) != samples]:
+            raise InputError(f"there are {samples} samples but {wrong[0]} targets; give one for each")
+        return [loss.targets(array) for loss, array in zip(self.losses, arrays, strict=True)]
+
+    def learn(
+        self, features: Sequence[Array], targets: Sequence[Array], rate: float, times: Times | None = None
+    ) -> float:
+        """Gives the loss before the update. If that is not finite, nothing has changed."""
+        samples, step = len(features[0]), self.step
+        if self._is_live and samples != step.samples:  # spare places would count in the statistics
+            is_new = samples != self._last_step.samples
+            step = self._last_step = self._new_step(samples, step.stretches) if is_new else self._last_step
+        statistics = {p.variable: self._state[p.variable].copy() for p in self.anatomy.parameters if p.is_statistic}
+        loss = step.gradients(features, targets, self._weights(samples), times)
+        if not math.isfinite(loss):
+            for value, array in statistics.items():
+                self._state[value][...] = array
+            is_data = any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in features)
+            remedy = "a sample holds NaN or infinity, so mend the data" if is_data else "lower the learning rate"
+            raise InputError(f"{self.label}: the loss is {loss} at step {self.steps + 1}; {remedy}")
+        self.steps += 1
+        for value, number in zip(self._update.scalars, (rate, *self._optimizer.scalars(self.steps)), strict=True):
+            self._state[value][...] = number
+        step.update(times)
+        return loss
+
+    def loss(self, features: Sequence[Array], targets: Sequence[Array]) -> float:
+        return self.step.loss(self.step.predict(features), targets, self._weights(len(features[0])))
+
+    def trained(self, calibration: Sequence[Sequence[Array]]) -> Model:
+        """`calibration` holds the features of some samples."""
+        arrays = {each: self._state[each.variable].copy() for each in self.anatomy.parameters}
+        with located(self.label):
+            return trained_model(self.anatomy, arrays, calibration, self._setting.threads) if self.steps else self.model
+
+    def _weights(self, samples: int) -> list[float]:
+        return [1 / (samples * loss.terms) if self.method.reduction == "mean" else 1.0 for loss in self.losses]
+
+    def _update_rule(self, pace: Pace) -> Update:
+        learning = [each for each in self.anatomy.parameters if not each.is_statistic]
+        slots = {p.variable: [Value(p.variable.type, name) for name in self._optimizer.slots] for p in learning}
+        paces = {p.variable: Value.constant(np.asarray(f, np.float32)) for p in learning if (f := pace(p)) is not None}
+        scalars = [scalar("rate"), *(scalar("correction") for _ in self._optimizer.scalars(1))]
+        return Update(self._optimizer, Clipping(self.method.clip_norm, self.method.clip_value), scalars, slots, paces)
+
+    def _new_step(self, samples: int, stretches: int = 1) -> Step:
+        forward = Forward(self._tail, len(self.anatomy.features), [loss.scores for loss in self.losses], samples)
+        try:
+            return Step(forward, self.losses, self._update, self._state, self._setting, stretches)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{error}; train only the layers after it, with --layers last:N") from None

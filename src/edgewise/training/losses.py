@@ -1,0 +1,169 @@
+"""Losses. Each finds the tensor that it should read, and gives its value in NumPy and its gradient as a formula."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from edgewise import ops
+from edgewise.errors import InputError
+from edgewise.graph import Array, Node, Operator, Value
+from edgewise.ops.algebra import Term
+from edgewise.ops.common import integers
+from edgewise.units import format_shape
+
+_MARGIN = 1e-7
+"""Keeps a probability away from 0 and 1."""
+
+
+class Loss(ABC):
+    """Of one output. It reads `scores` as rows of classes, a row for each position in a sample."""
+
+    absorbs: ClassVar[tuple[type[Operator], ...]] = ()
+    """A last operator of these kinds is worked into the loss, where the two derivatives cancel."""
+
+    def __init__(self, output: Value, producers: Mapping[Value, Node], smoothing: float = 0.0) -> None:
+        self.output, self.scores, self.smoothing = output, output, smoothing
+        self._movements: list[Node] = []
+        while (last := producers.get(self.scores)) and isinstance(last.op, ops.Reshaping | ops.Transpose):
+            self.scores = last.operands[0]
+            self._movements.append(last)
+        self.last = last and last.op
+        self.is_fused = isinstance(self.last, self.absorbs)
+        self.scores = last.operands[0] if last and self.is_fused else self.scores
+        self.classes = next((size for size in reversed(self.scores.shape) if size > 1), 1)
+        self.rows = self.scores.type.size // self.classes
+
+    @property
+    def terms(self) -> int:
+        """How many numbers of each sample a mean is taken over."""
+        return self.rows * self.classes
+
+    @property
+    def warning(self) -> str | None:
+        return None
+
+    @abstractmethod
+    def total(self, scores: Array, targets: Array) -> float: ...
+
+    @abstractmethod
+    def gradient(self, scores: Term, targets: Term) -> Term:
+        """Of the total."""
+
+    def targets(self, given: Array) -> Array:
+        return self.dense(given)
+
+    def as_targets(self, outputs: Array) -> Array:
+        """The model's own outputs, on the scale of the targets."""
+        return outputs
+
+    def dense(self, given: Array) -> Array:
+        """As float32 [samples, rows, classes], from numbers in the output's shape or from class numbers."""
+        samples, each = len(given), math.prod(given.shape[1:])
+        if given.dtype.kind not in "biuf" or not np.isfinite(given).all():
+            raise InputError("the targets are not all finite numbers; check how they were made")
+        if each == self.rows and self.classes > 1:
+            dense = self._one_hot(given.reshape(samples, each))
+        elif _without_units(given.shape[1:]) in (_without_units(self.output.shape), (self.output.type.size,)):
+            dense = self._moved_back(given.reshape(samples, *self.output.shape))
+        else:
+            each_is, wanted = format_shape(given.shape[1:]), format_shape(self.output.shape)
+            raise InputError(f"each target is {each_is}, but the output is {wanted}; give that shape, or class numbers")
+        return dense.reshape(samples, self.rows, self.classes).astype(np.float32)
+
+    def _one_hot(self, labels: Array) -> Array:
+        if len(wrong := labels[(labels < 0) | (labels >= self.classes) | (labels % 1 != 0)]):
+            remedy = "number the classes from 0, or use --new-head"
+            raise InputError(f"label {wrong[0]} is not one of the model's classes, 0 to {self.classes - 1}; {remedy}")
+        return np.asarray(labels[..., None] == np.arange(self.classes))
+
+    def _moved_back(self, targets: Array) -> Array:
+        for node in self._movements:
+            if isinstance(node.op, ops.Transpose):
+                targets = targets.transpose(0, *np.argsort(np.mod(integers(node.operands[1]), targets.ndim - 1)) + 1)
+            targets = targets.reshape(len(targets), *node.operands[0].shape)
+        return targets
+
+
+def _without_units(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def _probabilities(targets: Array) -> Array:
+    if targets.min() < 0 or targets.max() > 1:
+        found = f"{targets.min():g} to {targets.max():g}"
+        raise InputError(f"cross-entropy needs targets from 0 to 1, not {found}; scale them, or use the loss mse")
+    return targets
+
+
+class MeanSquaredError(Loss):
+    def total(self, scores: Array, targets: Array) -> float:
+        return float(np.square(scores - targets).sum())
+
+    def gradient(self, scores: Term, targets: Term) -> Term:
+        return (scores - targets) * 2
+
+
+class CrossEntropy(Loss):
+    """The output is taken for logits, unless a softmax made it."""
+
+    absorbs = (ops.Softmax, ops.LogSoftmax)
+
+    @property
+    def terms(self) -> int:
+        return self.rows
+
+    @property
+    def beta(self) -> float:
+        return self.last.beta if isinstance(self.last, ops.Softmax) else 1.0
+
+    @property
+    def warning(self) -> str | None:
+        if isinstance(self.last, ops.Logistic):
+            return "the output is a logistic, whose classes do not compete; binary_cross_entropy suits it better"
+        return "the output has one class, so cross_entropy is always 0" if self.classes == 1 else None
+
+    def targets(self, given: Array) -> Array:
+        return _probabilities(self.dense(given)) * (1 - self.smoothing) + self.smoothing / self.classes
+
+    def as_targets(self, outputs: Array) -> Array:
+        is_probability = isinstance(self.last, ops.Softmax)
+        return outputs if is_probability else np.exp(outputs - np.logaddexp.reduce(outputs, -1, keepdims=True))
+
+    def total(self, scores: Array, targets: Array) -> float:
+        lowered = (scores - scores.max(-1, keepdims=True)) * self.beta
+        return float((targets * (np.log(np.exp(lowered).sum(-1, keepdims=True)) - lowered)).sum())
+
+    def gradient(self, scores: Term, targets: Term) -> Term:
+        return (scores.apply(ops.Softmax(beta=self.beta)) * targets.sum(-1) - targets) * self.beta
+
+
+class BinaryCrossEntropy(Loss):
+    """The output is taken for logits, unless a logistic or a softmax made it. Only the logistic cancels."""
+
+    absorbs = (ops.Logistic,)
+
+    def targets(self, given: Array) -> Array:
+        return _probabilities(self.dense(given)) * (1 - self.smoothing) + self.smoothing / 2
+
+    def as_targets(self, outputs: Array) -> Array:
+        return outputs if isinstance(self.last, ops.Logistic | ops.Softmax) else np.exp(-np.logaddexp(0, -outputs))
+
+    def total(self, scores: Array, targets: Array) -> float:
+        if isinstance(self.last, ops.Softmax):
+            scores = np.log(np.maximum(scores, _MARGIN)) - np.log(np.maximum(1 - scores, _MARGIN))
+        return float((np.logaddexp(0, scores) - targets * scores).sum())
+
+    def gradient(self, scores: Term, targets: Term) -> Term:
+        if isinstance(self.last, ops.Softmax):
+            return (1 - targets) / (1 - scores).at_least(_MARGIN) - targets / scores.at_least(_MARGIN)
+        return scores.apply(ops.Logistic()) - targets
+
+
+LOSSES: dict[str, type[Loss]] = {
+    "cross_entropy": CrossEntropy,
+    "binary_cross_entropy": BinaryCrossEntropy,
+    "mse": MeanSquaredError,
+}

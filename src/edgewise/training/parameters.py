@@ -1,0 +1,86 @@
+"""Finding the constants of a file that training may change, whatever conversions stand between them and their layer."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from edgewise import ops
+from edgewise.graph import Graph, Node, Value
+from edgewise.ops.batch_norm import BatchNorm
+from edgewise.passes.inline import Inliner
+
+_WEIGHTED = (ops.Conv, ops.DepthwiseConv, ops.Dense, ops.TransposeConv, ops.MatMul)
+_CONVEYING = (ops.Reshaping, ops.View, ops.Dequantize, ops.Quantize, ops.Cast)
+"""Their result is their first input's numbers, moved or stored otherwise."""
+
+
+class Layer(NamedTuple):
+    node: Node
+    """With core operators in the place of composite ones."""
+    weights: list[Value]
+    """The file's own constants, as are the others."""
+    offsets: list[Value]
+    """Its bias, and the scale and shift of a batch norm that follows."""
+
+
+def layers_of(graph: Graph) -> list[Layer]:
+    """Those that have weights, in the order in which they run."""
+    inliner, own = Inliner(graph, kept=(BatchNorm,)), {value for value in graph.mentioned() if value.data is not None}
+    layers: list[Layer] = []
+    sums: dict[Value, Layer] = {}
+
+    def sources(*values: Value) -> list[Value]:
+        return [source for value in values for source in _sources(value, inliner) if source in own]
+
+    for node in inliner.nodes:
+        constants = [value for value in node.operands[isinstance(node.op, ops.TransposeConv) :] if value.is_constant]
+        before = next((sums[value] for value in node.operands if value in sums), None)
+        is_table = isinstance(node.op, ops.Gather) and node.operands[0].is_constant and node.output.dtype.is_float
+        if (isinstance(node.op, _WEIGHTED) or is_table) and (weights := sources(*constants[:1])):
+            layers.append(sums.setdefault(node.output, Layer(node, weights, sources(*constants[1:]))))
+        elif isinstance(node.op, BatchNorm) and layers:
+            layers[-1].offsets.extend(sources(*node.operands[1:3]))
+        elif before and isinstance(node.op, ops.Reshaping | ops.Transpose):
+            sums[node.output] = before
+        elif before and isinstance(node.op, ops.Add) and not before.offsets:  # a bias as an operator of its own
+            before.offsets.extend(
+                sources(*(value for value in constants if value.type.size in before.node.output.shape))
+            )
+    return layers
+
+
+def _sources(value: Value, inliner: Inliner) -> Iterator[Value]:
+    if (node := inliner.folded.get(value)) is None:
+        yield value
+    elif isinstance(node.op, (*_CONVEYING, ops.Concat)):
+        for operand in node.operands if isinstance(node.op, ops.Concat) else node.operands[:1]:
+            yield from _sources(operand, inliner)
+
+
+def untied(graph: Graph, parameters: set[Value], *, may_add_nodes: bool) -> Graph:
+    """Each reader gets its own copy of a shared vector or uniform constant: a converter merged those by chance.
+
+    Weights that differ among themselves were tied on purpose, and stay so.
+    """
+    copied = {v for v in parameters if v.type.size == max(v.shape, default=1) or v.array.min() == v.array.max()}
+    makers = {
+        n.output: n
+        for n in graph.nodes
+        if may_add_nodes and isinstance(n.op, ops.Dequantize) and n.operands[0] in copied
+    }
+    uses, nodes = Counter[Value](), list[Node]()
+
+    def own(value: Value | None) -> Value | None:
+        if value is None or (value not in copied and value not in makers):
+            return value
+        uses[value] += 1
+        copy = value if uses[value] == 1 else replace(value, name=f"{value.name}/{uses[value]}")
+        if copy is not value and value in makers:
+            nodes.append(replace(makers[value], inputs=(own(makers[value].operands[0]),), outputs=(copy,)))
+        return copy
+
+    for node in graph.nodes:
+        inputs = tuple(map(own, node.inputs))
+        nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
+    return graph.with_nodes(nodes)

@@ -1,0 +1,49 @@
+"""How many samples a pass takes, and how much of it is recomputed. Neither depends on the threads."""
+
+from collections.abc import Callable
+
+from edgewise import ops
+from edgewise.errors import InputError
+from edgewise.graph import Graph
+from edgewise.training.step import Step
+from edgewise.units import ceil_div
+
+CACHE_BYTES = 8 * 2**20
+"""Activations up to this size are worth having at once, even where the weights are small."""
+WEIGHT_PASSES = 4
+"""A pass reads the weights twice, and reads and writes their gradients."""
+STRETCHES = (2, 3, 4, 6, 8, 12, 16)
+
+
+def fitted(
+    new_step: Callable[[int, int], Step], tail: Graph, batch: int, ram: int | None, *, mixes_samples: bool
+) -> Step:
+    """The fastest step within `ram`: first fewer samples at a time, which costs little, and then recomputation."""
+    step = new_step(batch if mixes_samples else _samples_a_pass(tail, batch), 1)
+    while ram is not None and step.nbytes > ram:
+        if step.samples > 1 and not mixes_samples:
+            step = new_step(_even_share(batch, step.samples // 2), 1)
+            continue
+        rest = step.nbytes - step.arena_bytes
+        needs = {count: rest + step.arena_bytes_with(count) for count in STRETCHES if count > step.stretches}
+        if (count := next((count for count, need in needs.items() if need <= ram), None)) is None:
+            remedy = "train fewer layers, use the optimizer sgd" + ", take a smaller batch" * mixes_samples
+            least = min(step.nbytes, *needs.values(), step.nbytes)
+            raise InputError(f"training needs at least {least:,} B, not {ram:,} B; {remedy}, or allow more")
+        step = new_step(step.samples, count)
+    return step
+
+
+def _samples_a_pass(tail: Graph, batch: int) -> int:
+    """Enough that the traffic of the weights is no more than that of the activations."""
+    activations = sum(
+        v.type.nbytes for node in tail.nodes if not isinstance(node.op, ops.Reshaping) for v in node.outputs
+    )
+    weights = sum(value.type.nbytes for value in tail.inputs)
+    return _even_share(batch, max(max(CACHE_BYTES, WEIGHT_PASSES * weights) // max(activations, 1), 1))
+
+
+def _even_share(batch: int, most: int) -> int:
+    """The size up to `most` that leaves the fewest spare places, or nearly."""
+    sizes = range(min(most, batch), min(most, batch) // 2, -1)
+    return min(sizes, key=lambda size: ceil_div(batch, size) * size)

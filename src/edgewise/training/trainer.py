@@ -1,0 +1,90 @@
+"""The trainer as its callers see it."""
+
+import collections
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from edgewise import formats
+from edgewise.engine import Feed
+from edgewise.files import PathLike, check_output
+from edgewise.graph import Array, Model
+from edgewise.training.learner import CALIBRATION_SAMPLES, Learner, Method, require_within
+from edgewise.training.optimizers import OPTIMIZERS
+
+
+class Trainer:
+    """Trains a model of any format in float32, and gives it back in the format and precision that it came in.
+
+    The same calls give the same bits, whatever the number of threads. It is not for concurrent use.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        loss: str = "cross_entropy",
+        optimizer: str = "adam",
+        learning_rate: float | None = None,
+        batch_size: int = 32,
+        threads: int | None = None,
+        *,
+        layers: str = "all",
+        reduction: Literal["mean", "sum"] = "mean",
+        label_smoothing: float = 0.0,
+        momentum: float | None = None,
+        weight_decay: float | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        schedule: Callable[[int], float] | None = None,
+        batch_norm: Literal["frozen", "live"] = "frozen",
+        ram: int | str | None = None,
+    ) -> None:
+        """`schedule` gives the share of the rate to use after so many steps. `ram` bounds `memory_bytes`."""
+        method = Method(
+            loss=loss,
+            optimizer=optimizer,
+            batch_size=batch_size,
+            layers=layers,
+            reduction=reduction,
+            label_smoothing=label_smoothing,
+            momentum=momentum,
+            weight_decay=weight_decay,
+            clip_norm=clip_norm,
+            clip_value=clip_value,
+            batch_norm=batch_norm,
+        )
+        require_within("learning rate", learning_rate, 0)
+        self.learning_rate = OPTIMIZERS[optimizer].usual_rate if learning_rate is None else learning_rate
+        self._learner, self._schedule = Learner(model, method, threads, ram), schedule
+        self._latest: collections.deque[list[Array]] = collections.deque(maxlen=CALIBRATION_SAMPLES)
+        for each in self._learner.losses:
+            if each.warning:
+                warnings.warn(f"{model.label}: {each.warning}", stacklevel=2)
+
+    @property
+    def memory_bytes(self) -> int:
+        """Of the parameters, their gradients and packed copies, the optimiser's slots, and the activations."""
+        return self._learner.step.nbytes
+
+    def step(self, inputs: Feed, targets: Sequence[Array]) -> float:
+        """Learn from one batch of any size, and give its loss before the update.
+
+        Each array has the samples along its first axis. There is a target for each output.
+        """
+        learner = self._learner
+        features = learner.features(inputs)
+        rate = self.learning_rate * (self._schedule(learner.steps) if self._schedule else 1)
+        loss = learner.learn(features, learner.targets(targets, len(features[0])), rate)
+        if learner.anatomy.twins:
+            self._latest.extend([array.copy() for array in sample] for sample in zip(*features, strict=True))
+        return loss
+
+    def model(self) -> Model:
+        """As trained so far. A quantised one takes its ranges from the latest samples."""
+        return self._learner.trained(self._latest)
+
+    def save(self, path: PathLike) -> None:
+        """With the operators, batch size and metadata that the model came with."""
+        check_output(Path(path), self._learner.model.path)
+        formats.write(self.model(), Path(path))
