@@ -70,6 +70,16 @@ def test_shape_arithmetic_is_folded_and_free_axes_are_fixed(tmp_path):
     assert [node.kind for node in graph.nodes] == ["RELU", "RESHAPE"] and not graph.inputs[0].type.free_axes
 
 
+def test_a_free_size_is_fixed_even_where_that_saves_nothing(tmp_path):
+    net = Builder()
+    edgewise.save(
+        net.model(net.apply(ops.Softmax(), net.input((1, 4), name="x", free_axes=[1]))), tmp_path / "in.tflite"
+    )
+    result = edgewise.fit(edgewise.load(tmp_path / "in.tflite", {"x": (1, 9)}), "xcore-ai", tmp_path / "out.tflite")
+    (x,) = edgewise.load(result.output).graph.inputs
+    assert (x.shape, x.type.free_axes) == ((1, 9), ()) and result.after.next_command
+
+
 def test_a_dead_tensor_no_longer_takes_room(demo_file):
     table = unpacked(demo_file.read_bytes())
     table.subgraphs[0].tensors.append(tables.tensor("forgotten", (500_000,)))

@@ -8,6 +8,7 @@ import pytest
 from edgewise import memory, ops
 from edgewise.graph import DType, Graph, Node, TensorType, Value
 from edgewise.memory import Overlap
+from edgewise.units import align
 
 
 def tensor(size):
@@ -35,19 +36,20 @@ def random_problem(seed, count, kinds):
     return Graph(values[:1], values[-1:], list(offered)), values, offered.__getitem__
 
 
-def planned(graph, values, overlaps):
+def planned(graph, values, overlaps, alignment=1):
     lives = memory.Lifetimes.of(graph).values
-    sharing = memory.Sharing([memory.Buffer(value.type.size, *lives[value]) for value in values])
-    sharing.allow(graph.nodes, {value: i for i, value in enumerate(values)}, overlaps, 1)
+    sharing = memory.Sharing([memory.Buffer(align(value.type.size, alignment), *lives[value]) for value in values])
+    sharing.allow(graph.nodes, {value: i for i, value in enumerate(values)}, overlaps, alignment)
     offsets = memory.place_tightly(sharing.buffers, 3_000, sharing)
     return dict(zip(values, offsets, strict=True)), memory.extent(sharing.buffers, offsets), sharing.lower_bound()
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_the_validator_accepts_every_plan(seed):
+@pytest.mark.parametrize("alignment", [1, 4])
+def test_the_validator_accepts_every_plan(seed, alignment):
     graph, values, overlaps = random_problem(seed, 12, ["join", "view", "replace", "trail", "none"])
-    plan, height, bound = planned(graph, values, overlaps)
-    assert memory.plan_fault(graph, plan, 1, overlaps) is None
+    plan, height, bound = planned(graph, values, overlaps, alignment)
+    assert memory.plan_fault(graph, plan, alignment, overlaps) is None
     assert height >= bound
 
 

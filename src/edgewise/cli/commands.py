@@ -12,7 +12,7 @@ import edgewise
 
 
 def check(args: Namespace) -> bool:
-    """Will it run, in what memory, and what is in the way?
+    """Will it run, in what memory, how fast, and what is in the way?
 
     With no target, there is a line for each.
     """

@@ -25,6 +25,8 @@ class Planned(NamedTuple):
     model: Model
     """With the plan to store, if the runtime takes one."""
     arena_bytes: int
+    ram_bytes: int
+    """What counts against the limit. It is less than the arena where that has gone to a slower memory."""
     gaps: int
     """How far the activations and scratch are above the lower bound for this graph."""
     cycles: float
@@ -70,10 +72,6 @@ class Toolchain(ABC):
     @property
     def has_views(self) -> bool:
         """A contiguous slice need not be a copy."""
-        return False
-
-    def could_be_faster(self, planned: Planned) -> bool:
-        """Whether a smaller arena might speed up a model that already fits, by freeing a faster memory."""
         return False
 
     def compile_command(self, found: Assessment, file: str) -> list[str] | None:

@@ -16,9 +16,9 @@ from edgewise.units import format_shape
 TargetLike = Target | PathLike
 Size = int | str | None
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U", "XC_": "xcore.ai"}
-_THRESHOLD_ADVICE = (
-    "Compile it. A convolution whose rounding error is over --xcore-conv-err-threshold then falls to a reference "
-    "kernel, with a warning; that depends on the weights, and is not foreseen here."
+_COMPILING = (
+    "Compile it, and read the warnings: a layer whose rounding error is too large falls to a far slower kernel.",
+    "That depends on its weights and is not foreseen here; --xcore-conv-err-threshold sets the limit.",
 )
 
 
@@ -46,17 +46,13 @@ def advised(found: Assessment, model: Model, request: Request, *, is_fitted: boo
     elif not (found.fits_ram or found.obstacles):
         promise = None if is_fitted else _on_fitting(found, model)
         advice += [] if promise else _on_ram(found, model, is_fitted=is_fitted)
-    elif found.fits and not is_fitted and _is_slowed_by_its_arena(found):
-        promise = "`fit` may make the arena small enough for SRAM, which is faster and needs fewer parts."
+    elif found.ram_bytes < found.arena_bytes and not is_fitted:
+        advice.append("`fit` may make the arena small enough for SRAM, which is faster.")
     if promise and not is_fitted:
         return replace(found, advice=(*advice, promise), next_command=_fit_command(model, request))
     if found.fits and (command := _compile_command(found, model, toolchain)):
-        return replace(found, advice=(_THRESHOLD_ADVICE,), next_command=command)
+        return replace(found, advice=(*advice, *_COMPILING), next_command=command)
     return replace(found, advice=tuple(advice))
-
-
-def _is_slowed_by_its_arena(found: Assessment) -> bool:
-    return found.ram_bytes < found.arena_bytes
 
 
 def _room(found: Assessment) -> int:

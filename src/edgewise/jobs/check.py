@@ -1,4 +1,4 @@
-"""Will it run, in what memory, and what is in the way?"""
+"""Will it run, in what memory, how fast, and what is in the way?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

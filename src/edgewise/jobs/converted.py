@@ -44,6 +44,7 @@ def in_terms_of(model: Model, source: Source, found: Assessment, converted: Draf
         bandwidth_bound=tuple(map(located, found.bandwidth_bound)),
         warnings=(*_warnings(model, source, converted), *found.warnings),
         live_bytes=tuple(live),
+        advice=found.advice + ("`fit` takes TFLite, so convert it first.",) * (not found.fits_ram),
         next_command=None,
     )
 

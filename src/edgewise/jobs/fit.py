@@ -129,7 +129,7 @@ class _Fitting:
         chosen = shrunk.chosen.planned
         has_needless_plan = self.original.plan is not None and not self.toolchain.follows_plans
         is_faulty = result.before.obstacles or self.source.has_stale_plan or has_needless_plan
-        if chosen.arena_bytes >= result.before.arena_bytes and not is_faulty:
+        if chosen.arena_bytes >= result.before.arena_bytes and not (is_faulty or search.has_free_sizes(repaired.graph)):
             is_searched = smallest or not result.before.fits
             return unchanged("nothing was found that needs less" if is_searched else "it fits as it is")
         content = formats.encode(

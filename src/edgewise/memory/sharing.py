@@ -49,6 +49,7 @@ class Sharing:
 
     def allow(self, nodes: Iterable[Node], indices: Mapping[Value, int], overlaps: Overlaps, alignment: int) -> None:
         """Take each overlap that the nodes offer, in their order, unless it would lose bytes that are still needed."""
+        sizes = {i: value.type.nbytes for value, i in indices.items()}
         for node in nodes:
             if len(node.outputs) != 1 or (out := indices.get(node.outputs[0])) is None:
                 continue
@@ -57,7 +58,7 @@ class Sharing:
                     continue
                 if kind == "view":
                     if distance % alignment == 0:
-                        self._view(out, source, distance)
+                        self._view(out, source, distance, sizes)
                 elif len(self.blocks[out]) == 1 and self._is_spent(source, self.buffers[out].first):
                     if kind == "replace":
                         self._attach(out, source, distance)
@@ -73,17 +74,17 @@ class Sharing:
             live.append(Buffer(-max(saving, 0), made.first, made.first))
         return lower_bound(live)
 
-    def _view(self, out: int, source: int, distance: int) -> None:
-        if distance >= 0 and distance + self.buffers[out].size <= self.buffers[source].size:
+    def _view(self, out: int, source: int, distance: int, sizes: Mapping[int, int]) -> None:
+        """By the tensors' own `sizes`: the bytes that only align one part of a join belong to the next."""
+        if distance >= 0 and distance + sizes[out] <= sizes[source]:
             if len(self.blocks[out]) == 1:
                 self._attach(out, source, distance)
-        elif self.blocks[source] is not self.blocks[out] and self._fills_its_block(source):
+        elif self.blocks[source] is not self.blocks[out] and self._fills_its_block(source, sizes):
             self._attach(source, out, -distance)
 
-    def _fills_its_block(self, i: int) -> bool:
+    def _fills_its_block(self, i: int, sizes: Mapping[int, int]) -> bool:
         """Otherwise the rest of its block would land on the next part of the join."""
-        start, end = self.span(i)
-        return all(start <= low and high <= end for low, high in map(self.span, self.blocks[i]))
+        return all(0 <= self.shifts[j] - self.shifts[i] <= sizes[i] - sizes[j] for j in self.blocks[i])
 
     def _is_spent(self, i: int, step: int) -> bool:
         """Nothing reads its bytes after this step, nor at this step under another name."""

@@ -22,10 +22,12 @@ GRANULE = 4
 
 
 def split_channels(graph: Graph, groups: int, max_joined: int = 10) -> Graph:
-    """Split every one of `narrowing_chains`. Raises UnsupportedError if one has too few channels."""
+    """Split every one of `narrowing_chains`. Raises UnsupportedError if there is none, or one has too few channels."""
     replaced: dict[Node, list[Node]] = {}
     for chain in narrowing_chains(graph):
         replaced |= {node: [] for node in chain} | {chain[-1]: _split(chain, groups, max_joined)}
+    if not replaced:
+        raise UnsupportedError("no convolution's result is made small again, channel by channel")
     return graph.with_nodes([new for node in graph.nodes for new in replaced.get(node, [node])])
 
 

@@ -95,15 +95,14 @@ def _show_trade_offs(page: Page, choices: Sequence[TradeOff]) -> None:
     rows = [
         (
             size(each.arena_bytes),
-            duration(each.latency_ms) if each.latency_ms else "",
-            f"{each.extra_time:+.1%}",
+            (f"{duration(each.latency_ms)} " if each.latency_ms else "") + f"{each.extra_time:+6.1%}",
             f"{each.extra_macs:+.1%}",
             plain("written", "bold") if each.is_chosen else dim("" if each.fits else "too large"),
         )
         for each in (choices[i] for i in sorted(shown))
     ]
     page.heading("RAM against time", ", estimated")
-    page.table(">>>><", rows, ("arena", "time", "", "MACs", ""))
+    page.table(">>><", rows, ("arena", "time", "MACs", ""))
 
 
 def show_demo(page: Page, result: DemoResult) -> None:

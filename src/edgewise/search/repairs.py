@@ -9,7 +9,7 @@ from edgewise.devices import Toolchain
 from edgewise.graph import Graph, Model, Node
 from edgewise.passes.expand_weights import expand_weights, packed_weights
 from edgewise.passes.unsigned import is_unsigned, to_signed
-from edgewise.units import plural
+from edgewise.units import format_shape, plural
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Repair:
 
 def repair(model: Model, toolchain: Toolchain) -> tuple[Model, list[Repair]]:
     graph, repairs = model.graph, []
-    for step in (_fold, _expand, _sign, _drop):
+    for step in (_fix, _fold, _expand, _sign, _drop):
         for repaired, done in step(graph, toolchain):
             graph = repaired
             repairs.append(done)
@@ -42,6 +42,17 @@ def without_free_axes(model: Model) -> Model:
     fixed = {v: replace(v, type=replace(v.type, free_axes=())) for v in model.graph.values() if v.type.free_axes}
     plan = model.plan and {fixed.get(value, value): offset for value, offset in model.plan.items()}
     return model.with_graph(model.graph.substituted(fixed)).with_plan(plan)
+
+
+def has_free_sizes(graph: Graph) -> bool:
+    """Beyond the batch, which every runtime takes as it stands."""
+    return any(any(value.type.free_axes) for value in graph.inputs)
+
+
+def _fix(graph: Graph, toolchain: Toolchain) -> Iterator[tuple[Graph, Repair]]:
+    """The sizes are in place already; `without_free_axes` takes the marks off once the search is over."""
+    if has_free_sizes(graph):
+        yield graph, Repair(f"fixed the inputs at {', '.join(format_shape(value.shape) for value in graph.inputs)}")
 
 
 def _fold(graph: Graph, toolchain: Toolchain) -> Iterator[tuple[Graph, Repair]]:

@@ -26,6 +26,8 @@ _QUICK_PLAN, _FULL_PLAN = 400, 8_000
 _MAX_PLAN_EFFORT = 1_800_000
 _MAX_FULL_PLANS = 3
 _GAPS_CLOSED = 0.8
+_USUAL_EXTRA_MACS = 0.15
+"""Searched first even where more are allowed, since a limit rules out most regions unbuilt."""
 _COARSE_STEP = 0.8
 _FINE_STEPS = (0.9, 0.95, 0.975)
 
@@ -75,7 +77,7 @@ def _by_arena(planned: Planned) -> tuple[float, ...]:
 
 
 def _by_time(planned: Planned) -> tuple[float, ...]:
-    return (0, planned.cycles, planned.arena_bytes) if planned.fits else (1, planned.arena_bytes, planned.cycles)
+    return (0, planned.cycles, planned.arena_bytes) if planned.fits else (1, planned.ram_bytes, planned.cycles)
 
 
 def _has_effects(node: Node) -> bool:
@@ -102,11 +104,10 @@ class _Search:
 
     def run(self, smallest: bool) -> Candidate:
         plain = self.plain()
-        if not self.model.graph.nodes or (
-            plain.planned.fits and not smallest and not self.toolchain.could_be_faster(plain.planned)
-        ):
+        is_at_its_fastest = plain.planned.fits and plain.planned.arena_bytes <= plain.planned.ram_bytes
+        if not self.model.graph.nodes or (is_at_its_fastest and not smallest):
             return plain
-        router = Router(self.stretches, self.max_extra_macs * self.macs)
+        router = Router(self.stretches, min(self.max_extra_macs, _USUAL_EXTRA_MACS) * self.macs)
         if not smallest:
             # Time comes first: one per cent of it is worth a fifth of the peak.
             self.sweep(router, "Looking for the fastest fit", 20, _by_time)
@@ -114,6 +115,9 @@ class _Search:
                 return best
         key = _by_arena if smallest else _by_time
         self.sweep(router, "Looking for the smallest arena", 0.03, key)
+        is_held_back = max(each.extra_macs for each in self.candidates.values()) > _USUAL_EXTRA_MACS / 3
+        if is_held_back and self.max_extra_macs > _USUAL_EXTRA_MACS:
+            self.sweep(Router(self.stretches, self.max_extra_macs * self.macs), "Trying more MACs", 0.03, key)
         self.polish(key)
         return self.settle(key)
 
@@ -123,7 +127,7 @@ class _Search:
         if candidate.is_settled:
             return planned
         arena = planned.arena_bytes - int(_GAPS_CLOSED * planned.gaps)
-        return planned._replace(arena_bytes=arena, fits=limit is None or arena <= limit)
+        return planned._replace(arena_bytes=arena, ram_bytes=arena, fits=limit is None or arena <= limit)
 
     def settle(self, key: Key) -> Candidate:
         """Plan the most promising in full, until one keeps its promise."""
@@ -205,7 +209,7 @@ class _Search:
 
 def _variations(region: Region, count: int, rng: random.Random) -> Iterator[Region]:
     change = rng.choice((-1, 1))
-    if region.groups > 1:
+    if region.groups > 1 and max(region.groups + change, region.strips) > 1:
         yield replace(region, groups=region.groups + change)
     if region.strips + change > 1:
         yield replace(region, strips=region.strips + change)

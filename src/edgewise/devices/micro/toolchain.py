@@ -100,7 +100,7 @@ class MicroToolchain(Toolchain):
                 if (replayed := replay(planned, self.build)).total < arena.total:
                     best, arena = planned, replayed
         fits = self.target.ram_limit is None or arena.total <= self.target.ram_limit
-        return Planned(best, arena.total, max(arena.head - bound, 0), self._cycles(model.graph), fits)
+        return Planned(best, arena.total, arena.total, max(arena.head - bound, 0), self._cycles(model.graph), fits)
 
     def together(self, found: Sequence[Assessment]) -> list[Arrangement]:
         """Interpreters that share an allocator share its head, and each adds to its tail (memory_management.md)."""

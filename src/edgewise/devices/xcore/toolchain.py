@@ -42,12 +42,8 @@ class XcoreToolchain(Toolchain):
         needs = self._demands(model.graph, steps, layout)
         way = _recommended(arrangements.options(needs, self.target, self.runtime)).arrangement
         cycles = (way.latency_ms or 0) / (self.milliseconds(1) or 1)
-        return Planned(
-            model.with_plan(None), needs.arena, layout.head - memory.lower_bound(layout.buffers), cycles, way.fits
-        )
-
-    def could_be_faster(self, planned: Planned) -> bool:
-        return planned.cycles > 1.5 * self._cycles(lower(planned.model.graph, self.runtime.threads))
+        gaps = layout.head - memory.lower_bound(layout.buffers)
+        return Planned(model.with_plan(None), needs.arena, way.ram_bytes, gaps, cycles, way.fits)
 
     def together(self, found: Sequence[Assessment]) -> list[Arrangement]:
         return list(arrangements.together(found, self.target, self.runtime))
