@@ -13,10 +13,16 @@ if TYPE_CHECKING:
     from edgewise.graph import Model, Quantization
     from edgewise.jobs.bench import bench
     from edgewise.jobs.check import check
+    from edgewise.jobs.compare import compare
+    from edgewise.jobs.convert import convert
     from edgewise.jobs.demo import demo
+    from edgewise.jobs.doctor import doctor
+    from edgewise.jobs.export import export
     from edgewise.jobs.fit import fit
     from edgewise.jobs.load import load, save
+    from edgewise.jobs.quantize import quantize
     from edgewise.jobs.run import compile, run
+    from edgewise.jobs.split import Pipeline, split
     from edgewise.jobs.targets import targets
     from edgewise.jobs.train import train
     from edgewise.ops import Builder
@@ -27,16 +33,23 @@ __all__ = [
     "EdgewiseError",
     "Engine",
     "Model",
+    "Pipeline",
     "Quantization",
     "Trainer",
     "bench",
     "check",
+    "compare",
     "compile",
+    "convert",
     "demo",
+    "doctor",
+    "export",
     "fit",
     "load",
+    "quantize",
     "run",
     "save",
+    "split",
     "targets",
     "train",
 ]
@@ -46,6 +59,7 @@ _HOMES = {
     "EdgewiseError": "errors",
     "Engine": "engine",
     "Model": "graph",
+    "Pipeline": "jobs.split",
     "Quantization": "graph",
     "Trainer": "training",
     "compile": "jobs.run",

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from edgewise.cli.arguments import build_parser
+from edgewise.cli.parser import build_parser
 from edgewise.errors import EdgewiseError
 
 __all__ = ["main"]

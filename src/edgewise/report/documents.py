@@ -26,10 +26,15 @@ def _plain(item: Any) -> Any:
         config = item.__struct_config__
         return _plain(({config.tag_field: config.tag} if config.tag else {}) | msgspec.structs.asdict(item))
     if dataclasses.is_dataclass(item):
-        names = [*(name for name in _DERIVED if hasattr(item, name)), *(f.name for f in dataclasses.fields(item))]
+        names = [*(name for name in _DERIVED if hasattr(item, name)), *_fields(item)]
         return {name: _plain(getattr(item, name)) for name in names}
     if isinstance(item, Mapping):
         return {key: _plain(value) for key, value in item.items()}
     if isinstance(item, list | tuple):
         return [*map(_plain, item)]
     return str(item) if isinstance(item, Path) else item
+
+
+def _fields(item: Any) -> list[str]:
+    """A field that is left out of a result's `repr`, as a drawing's data is, is left out of its document too."""
+    return [field.name for field in dataclasses.fields(item) if field.repr]

@@ -1,15 +1,24 @@
-"""The flags of `train`. Each is the keyword of the same name in `edgewise.train`."""
+"""Each flag is the keyword of the same name in `edgewise.train`."""
 
 import argparse
 from pathlib import Path
 
+from edgewise.cli import flags
 
-def add_training(parser: argparse.ArgumentParser) -> None:
+HELP = "Adapt it to my data, and give me back a file that I can deploy."
+
+
+def main(args: argparse.Namespace) -> bool:
+    raise NotImplementedError
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
     """A flag that is not given is left out, so that the function's own default holds."""
 
     def group(title: str) -> "argparse._ArgumentGroup":
         return parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
 
+    flags.add_model(parser)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="in the model's own format")
     add = group("data").add_argument
     add(

@@ -1,35 +1,16 @@
-"""The text of `run` and `bench`."""
+"""The text of `bench`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from edgewise.jobs.bench import BenchResult, OperatorTime
-from edgewise.jobs.run import Output, RunResult
-from edgewise.report.terminal import Cell, Page, dim, plain, shorten
+from edgewise.report.terminal import Cell, Page, dim, plain
 from edgewise.units import plural
 
-MAX_ELEMENTS = 6
 SLOWEST = 5
 
 
-def show_run(page: Page, result: RunResult) -> None:
-    count = plural(len(result.outputs), "output")
-    page.line(plain(f"Wrote {count} to {result.path}." if result.path else f"Computed {count}.", "bold"))
-    page.table("<<<", [(shorten(each.name), str(each.type), _glimpse(each)) for each in result.outputs])
-
-
-def _glimpse(output: Output) -> str:
-    flat = output.array.ravel()
-    if flat.size <= MAX_ELEMENTS or flat.dtype.kind not in "iuf":
-        return " ".join(
-            element if isinstance(element, str) else f"{element:.5g}" for element in flat[:MAX_ELEMENTS].tolist()
-        )
-    return f"from {flat.min():.5g} to {flat.max():.5g}, greatest at {np.argmax(flat)}"
-
-
-def show_bench(page: Page, result: BenchResult, operators: bool) -> None:
+def show(page: Page, result: BenchResult, operators: bool) -> None:
     threads = plural(result.threads, "thread")
     page.line(
         plain(f"{result.file} runs in {_ms(result.median_ms)} on this machine ({result.cpu}, {threads}).", "bold")

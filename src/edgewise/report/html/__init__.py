@@ -1,0 +1,1 @@
+"""Reports as one self-contained page each: no network, and every name from a file is escaped."""

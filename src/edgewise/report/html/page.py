@@ -1,0 +1,24 @@
+"""Filling a template. A page extends `base.html`, and takes its tables and charts from `parts.html`."""
+
+import functools
+
+import jinja2
+
+from edgewise.report.terminal import duration, plain, shorten, size
+
+
+def render(template: str, **context: object) -> bytes:
+    return _environment().get_template(template).render(context).encode()
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"size": size, "duration": duration, "name": lambda name: plain(shorten(name)).plain}
+    return environment
