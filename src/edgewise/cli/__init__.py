@@ -23,7 +23,9 @@ def main() -> None:
         _fail(str(error))
     except MemoryError:
         _fail("this machine ran out of memory; free some, or use a smaller model")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        if str(interrupt):  # a job that can be resumed says how
+            _say(str(interrupt))
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -32,7 +34,11 @@ def main() -> None:
 
 
 def _fail(message: str) -> NoReturn:
+    _say(message)
+    sys.exit(2)
+
+
+def _say(message: str) -> None:
     from edgewise.report.terminal import plain
 
     print(f"edgewise: {plain(message).plain}", file=sys.stderr)
-    sys.exit(2)

@@ -14,12 +14,11 @@ from typing import IO
 import numpy as np
 
 from edgewise.data.arrays import FAULTS
-from edgewise.data.pictures import decode_picture, picture_shape, scale_pixels
+from edgewise.data.pictures import Pixels, decode_picture, looks_like_picture, scale_pixels, takes_pictures
 from edgewise.errors import InputError, located
 from edgewise.files import read_file
 from edgewise.graph import Array, TensorType, Value
 
-Pixels = tuple[float, float] | None
 MAX_PICTURE_BYTES = 2**28
 _INPUT_NAMES = ("x", "x_train", "X", "images", "inputs", "input", "data")
 _TARGET_NAMES = ("y", "y_train", "Y", "labels", "targets", "target", "label")
@@ -40,17 +39,20 @@ class DataSet(ABC):
 
 
 class Pictures(DataSet):
-    """A folder of class folders, in sorted order; or of unlabelled pictures."""
+    """A folder of class folders, in sorted order; or of unlabelled pictures. A folder with no picture is no class."""
 
-    def __init__(self, folder: Path, tensor: TensorType, pixels: Pixels) -> None:
-        picture_shape(tensor)
-        self._tensor, self._pixels = tensor, pixels
-        by_class = {path.name: files for path in _visible(folder) if path.is_dir() and (files := _files_under(path))}
-        loose = [path for path in _visible(folder) if not path.is_dir()]
-        self.classes, self._paths = list(by_class), [path for files in by_class.values() for path in files] + loose
-        if by_class:
-            labels = [number for number, files in enumerate(by_class.values()) for _ in files]
-            self.targets = [np.array(labels + [-1] * len(loose))]
+    def __init__(self, folder: Path, tensor: TensorType, pixels: Pixels, colours: str | None = None) -> None:
+        if not takes_pictures(tensor):
+            raise InputError(f"this is a folder, for pictures, but the model takes {tensor}; give an .npz")
+        self._tensor, self._pixels, self._colours = tensor, pixels, colours
+        entries = {path.name: _files_under(path) if path.is_dir() else [path] for path in _visible(folder)}
+        self.classes = [
+            n for n, files in entries.items() if (folder / n).is_dir() and any(map(looks_like_picture, files))
+        ]
+        self._paths = [path for files in entries.values() for path in files]
+        if self.classes:
+            numbers = {name: number for number, name in enumerate(self.classes)}
+            self.targets = [np.array([numbers.get(name, -1) for name, files in entries.items() for _ in files])]
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -58,7 +60,8 @@ class Pictures(DataSet):
     def inputs(self, index: int) -> list[Array] | None:
         with contextlib.suppress(InputError):
             if not self.targets or self.targets[0][index] >= 0:
-                return [decode_picture(read_file(self._paths[index], MAX_PICTURE_BYTES), self._tensor, self._pixels)]
+                content = read_file(self._paths[index], MAX_PICTURE_BYTES)
+                return [decode_picture(content, self._tensor, self._pixels, self._colours)]
         return None
 
 
@@ -79,38 +82,57 @@ def _files_under(folder: Path) -> list[Path]:
 
 
 class Arrays(DataSet):
-    def __init__(self, inputs: Sequence[Array], targets: Sequence[Array], tensor: TensorType, pixels: Pixels) -> None:
+    """Bytes for a model that takes pictures in another type are pixels, and are scaled as a picture's are."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Array],
+        targets: Sequence[Array],
+        tensor: TensorType,
+        pixels: Pixels,
+        colours: str | None = None,
+    ) -> None:
         counts = [len(array) if array.ndim else 0 for array in (*inputs, *targets)]
         if len(set(counts)) > 1:
             raise InputError(f"its arrays have {counts} samples; give each the same number, along the first axis")
-        if pixels and (len(inputs) > 1 or inputs[0].dtype != np.uint8):
+        are_bytes = len(inputs) == 1 and inputs[0].dtype == np.uint8
+        if pixels and not are_bytes:
             raise InputError("only uint8 arrays are pixels, and others are taken as they are; drop --pixels")
-        self._inputs, self.targets, self._tensor, self._pixels, self._count = inputs, targets, tensor, pixels, counts[0]
+        self._are_pixels = are_bytes and (pixels is not None or takes_pictures(tensor))
+        self._inputs, self.targets, self._count = inputs, targets, counts[0]
+        self._scaling = tensor, pixels, colours
 
     def __len__(self) -> int:
         return self._count
 
     def inputs(self, index: int) -> list[Array]:
         arrays = [np.asarray(array[index : index + 1]) for array in self._inputs]
-        return [scale_pixels(arrays[0] / 255, self._tensor, self._pixels)] if self._pixels else arrays
+        return [scale_pixels(arrays[0], *self._scaling)] if self._are_pixels else arrays
 
 
 def open_data(
-    path: Path, inputs: Sequence[Value], outputs: Sequence[Value], pixels: Pixels = None, expected: Path | None = None
+    path: Path,
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    pixels: Pixels = None,
+    expected: Path | None = None,
+    colours: str | None = None,
 ) -> DataSet:
     """The values are a model's, for one sample. With `expected`, both files are raw, as onert's trainer takes them."""
+    if not inputs:
+        raise InputError(f"{path}: the model has no input to give this to; name another model")
     tensor = inputs[0].type
     if expected is not None:
         reals = [np.dtype(np.float32)] * len(outputs)
         given, targets = _raw(path, inputs, [value.dtype.numpy for value in inputs]), _raw(expected, outputs, reals)
         with located(path):
-            return Arrays(given, targets, tensor, pixels)
+            return Arrays(given, targets, tensor, pixels, colours)
     with located(path):
         if path.is_dir():
             if len(inputs) != 1:
                 raise InputError(f"this is a folder, but the model takes {len(inputs)} inputs; give an .npz")
-            return Pictures(path, tensor, pixels)
-        return Arrays(*_sorted_out(_mapped(path), inputs, outputs), tensor, pixels)
+            return Pictures(path, tensor, pixels, colours)
+        return Arrays(*_sorted_out(_mapped(path), inputs, outputs), tensor, pixels, colours)
 
 
 def _raw(path: Path, values: Sequence[Value], dtypes: Sequence[np.dtype]) -> list[Array]:

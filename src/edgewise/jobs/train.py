@@ -13,6 +13,7 @@ from edgewise import formats
 from edgewise.data.datasets import open_data
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, check_output
+from edgewise.formats.colours import colours_of
 from edgewise.graph import Array, Model
 from edgewise.jobs.load import ModelLike, as_model, load, require_sizes
 from edgewise.training import defaults
@@ -122,7 +123,8 @@ def train(
     )
 
     single = for_one_sample(original.graph)
-    samples = open_data(Path(data), single.inputs, single.outputs, pixels, Path(expected) if expected else None)
+    raw_targets = Path(expected) if expected else None
+    samples = open_data(Path(data), single.inputs, single.outputs, pixels, raw_targets, colours_of(original))
     if not samples.targets and guide is None:
         raise InputError(f"{data}: the data has no labels; give class folders or an array y, or name a --teacher")
     with located(original.label):

@@ -3,13 +3,23 @@
 import argparse
 from pathlib import Path
 
+import edgewise
 from edgewise.cli import flags
 
 HELP = "Adapt it to my data, and give me back a file that I can deploy."
+_NOT_KEYWORDS = ("command", "json", "model", "shape", "signature")
 
 
 def main(args: argparse.Namespace) -> bool:
-    raise NotImplementedError
+    from edgewise.report.terminal import progress_bar
+    from edgewise.report.training import announce, show
+
+    model = flags.load(args, args.model)
+    wishes = {name: wish for name, wish in vars(args).items() if name not in _NOT_KEYWORDS}
+    with progress_bar() as progress:
+        result = edgewise.train(model, prepared=announce, progress=progress, **wishes)
+    flags.present(args, result, show, result)
+    return True
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +30,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
     flags.add_model(parser)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="in the model's own format")
+    flags.add_pixels(parser)
+    flags.add_threads(parser)
     add = group("data").add_argument
     add(
         "--data", "--load_input:raw", required=True, type=Path, help="a folder of class folders, an .npz, or raw inputs"
