@@ -7,7 +7,7 @@ import edgewise
 from edgewise.cli import flags
 
 HELP = "Adapt it to my data, and give me back a file that I can deploy."
-_NOT_KEYWORDS = ("command", "json", "model", "shape", "signature")
+_NOT_KEYWORDS = ("command", "version", "json", "model", "shape", "signature")
 
 
 def main(args: argparse.Namespace) -> bool:
