@@ -97,6 +97,16 @@ def test_a_contradiction_is_named(edit, message):
         formats.decode(packed(table))
 
 
+@pytest.mark.parametrize(
+    ("name", "device"), [("edgetpu-custom-op", "the Edge TPU"), ("ethos-u", "an Ethos-U"), ("XC_conv2d_v2", "xcore.ai")]
+)
+def test_a_compiled_file_is_explained_by_a_run(name, device):
+    model = formats.decode(packed(tables.custom_model(name)))
+    assert model.graph.nodes[0].op.compiled_for == device
+    with pytest.raises(ModelError, match=f"already compiled for {device}, so use the one it was made from"):
+        edgewise.compile(model)
+
+
 def test_a_small_file_cannot_describe_millions_of_tables():
     class Shared:
         """Packs its table once, and gives the same offset ever after."""

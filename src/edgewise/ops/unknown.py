@@ -12,6 +12,8 @@ class Unknown(Operator):
     """Kept, counted and written back as it was, with the output types that its file declares."""
 
     reason: str = "edgewise has no definition of it"
+    compiled_for: str | None = None
+    """The device whose compiler made it, from operators that the file no longer holds."""
     is_defined: ClassVar[bool] = False
 
     def infer(self, *_: object) -> NoReturn:

@@ -94,4 +94,7 @@ _LARQ = [
     Spelling("LceQuantize", ops.PackSigns),
 ]
 
+COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U", "XC_": "xcore.ai"}
+"""How the names begin of the operators that vendors' compilers write."""
+
 CUSTOM = {"Custom, of the runtimes": _MICRO, "Custom, of MediaPipe": _MEDIAPIPE, "Custom, of Larq": _LARQ}

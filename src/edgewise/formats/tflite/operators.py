@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgewise import ops
 from edgewise.errors import UnsupportedError
 from edgewise.formats.tflite.builtin import BUILTINS
-from edgewise.formats.tflite.custom import CUSTOM
+from edgewise.formats.tflite.custom import COMPILED_FOR, CUSTOM
 from edgewise.formats.tflite.records import Table, text
 from edgewise.formats.tflite.spelling import Spelling
 from edgewise.graph import Node, Operator, TensorType, Value
@@ -59,7 +59,7 @@ def decode_operator(
 ) -> Operator:
     spelling = _spelling_of(code)
     if spelling is None or not (outputs or spelling.kind in _WITHOUT_OUTPUTS):
-        return ops.Unknown()
+        return _unknown(operator_name(code))
     try:
         op = spelling.read(table, inputs, outputs)
     except UnsupportedError as error:
@@ -69,6 +69,13 @@ def decode_operator(
     if isinstance(op, ops.FusedLstm):
         return replace(op, intermediates=tuple(value.type for value in intermediates))
     return op
+
+
+def _unknown(name: str) -> ops.Unknown:
+    for mark, device in COMPILED_FOR.items():
+        if name.startswith(mark):
+            return ops.Unknown(f"this file is already compiled for {device}, so use the one it was made from", device)
+    return ops.Unknown()
 
 
 def intermediate_types(op: Operator) -> tuple[TensorType, ...]:
