@@ -44,6 +44,10 @@ class Procedure(Operator):
     def reference(self, *_: object) -> NoReturn:
         raise NeedsRunError("it has effects, which only a run has")
 
+    def arguments(self, node: Node) -> list[Value]:
+        """Stand-ins for what the node hands its subgraphs."""
+        return node.operands
+
     @abstractmethod
     def execute(self, runtime: Runtime, node: Node) -> list[Array]:
         """The results of the node, whose inputs all hold their elements."""
@@ -83,6 +87,9 @@ class If(Procedure):
         if not results:
             raise faults[0]
         return _agreed(*results)
+
+    def arguments(self, node: Node) -> list[Value]:
+        return node.operands[1:]
 
     def branch(self, node: Node) -> Graph:
         return node.subgraphs[not _is_true(node.operands[0].array)]

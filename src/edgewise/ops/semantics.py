@@ -10,7 +10,7 @@ import numpy as np
 from edgewise.errors import ModelError, NeedsRunError, UnsupportedError, located
 from edgewise.graph import Array, DType, Graph, Node, Operator, TensorType, Value, check_type
 from edgewise.ops.common import require
-from edgewise.ops.control import If, Procedure, Runtime
+from edgewise.ops.control import Procedure, Runtime
 
 FEW = 64
 """A result of so many elements may be shape arithmetic, so it is worked out along with the types."""
@@ -123,7 +123,7 @@ def evaluate(
 def macs(node: Node) -> int:
     """Zero where shapes are not known. A branch counts as its dearer side, and a loop as one turn."""
     if node.subgraphs:
-        return max(_macs_of_call(graph, node.operands[isinstance(node.op, If) :]) for graph in node.subgraphs)
+        return max(_macs_of_call(node, graph) for graph in node.subgraphs)
     try:
         return 0 if node.is_open else node.op.macs(_out(node), *node.inputs)
     except UnsupportedError:
@@ -136,8 +136,9 @@ def graph_macs(graph: Graph) -> list[int]:
     return [macs(node.reading(seen)) for node in graph.nodes]
 
 
-def _macs_of_call(graph: Graph, operands: Sequence[Value]) -> int:
+def _macs_of_call(caller: Node, graph: Graph) -> int:
     try:
+        operands = caller.op.arguments(caller) if isinstance(caller.op, Procedure) else caller.operands
         seen = _foresee_inside(graph, operands)
     except ModelError:  # a branch may suit only the shapes for which it is chosen
         return 0

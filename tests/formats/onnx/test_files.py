@@ -56,6 +56,19 @@ def test_a_counted_loop_has_known_shapes():
     assert [value.shape for value in assert_agrees(loop(), X).graph.outputs] == [X.shape, (3,)]
 
 
+@pytest.mark.parametrize(("count", "condition"), [("n", "go"), ("n", ""), ("", "go"), ("", "")])
+def test_a_loop_costs_one_turn_whatever_ends_it(count, condition):
+    text = f"""
+    g (float[2, 3] x, int64 n, bool go) => (float[2, 3] y) {{
+        y = Loop("{count}", "{condition}", x) <body = b (int64 i, bool c, s) => (bool d, t) {{
+            d = Identity(c)
+            t = MatMul(s, w)
+        }}>
+    }}"""
+    (node,) = decode(parsed(text, w=noise(3, 3)).SerializeToString()).graph.nodes
+    assert ops.macs(node) == 2 * 3 * 3
+
+
 @pytest.mark.parametrize("start", [1, 50, 200])
 def test_a_loop_stops_when_its_condition_fails(start):
     text = """

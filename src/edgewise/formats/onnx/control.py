@@ -58,12 +58,10 @@ class Loop(ops.Procedure):
 
     def infer(self, *inputs: Value | None, callees: Sequence[Callee]) -> list[TensorType]:
         turns, condition, operands = self._unpacked(inputs)
-        changing = [Value(value.type) for value in operands[: self.carried]]
-        head = [Value(TensorType(DType.INT64, ())), Value(TensorType(DType.BOOL, ()))]
-        given = callees[0]([*head, *changing, *operands[self.carried :]])
+        given = callees[0](self._at_any_turn(operands))
         require(len(given) > self.carried, "its body gives too few results")
         results = [value.type for value in given[1:]]
-        pairs = zip(results, changing, strict=False)
+        pairs = zip(results, operands[: self.carried], strict=False)
         if any(new.is_open or (new.dtype, new.shape) != (old.dtype, old.shape) for new, old in pairs):
             return [OPEN] * len(results)
         is_counted = condition is None and turns is not None and turns.data is not None and turns.data.item() > 0
@@ -72,6 +70,9 @@ class Loop(ops.Procedure):
             for each in results[self.carried :]
         ]
         return [replace(each, free_axes=()) for each in results[: self.carried]] + stacks
+
+    def arguments(self, node: Node) -> list[Value]:
+        return self._at_any_turn(self._unpacked(node.inputs)[2])
 
     def execute(self, runtime: ops.Runtime, node: Node) -> list[Array]:
         turns, condition, operands = self._unpacked(node.inputs)
@@ -90,6 +91,10 @@ class Loop(ops.Procedure):
                 stack.append(result)
         pairs = zip(stacks, node.outputs[self.carried :], strict=True)
         return arrays[: self.carried] + [np.stack(each) if each else np.empty(0, v.dtype.numpy) for each, v in pairs]
+
+    def _at_any_turn(self, operands: Sequence[Value]) -> list[Value]:
+        head = [Value(TensorType(DType.INT64, ())), Value(TensorType(DType.BOOL, ()))]
+        return [*head, *(Value(value.type) for value in operands[: self.carried]), *operands[self.carried :]]
 
     def _unpacked(self, inputs: Sequence[Value | None]) -> tuple[Value | None, Value | None, list[Value]]:
         require(len(inputs) >= 2 + self.carried >= 2 and None not in inputs[2:], "it lacks an input that it needs")
