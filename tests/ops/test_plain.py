@@ -86,6 +86,15 @@ def test_gelu_is_exact_in_float64_far_into_its_tail():
     np.testing.assert_allclose(result(ops.Gelu(), x), [v * math.erfc(-v / math.sqrt(2)) / 2 for v in x], rtol=1e-11)
 
 
+def test_an_lstm_clips_its_cell_before_the_output_sees_it():
+    net = Builder()
+    x, weights = net.input((3, 1, 1)), np.full((4, 1), 100, np.float32)  # every gate is open: the cell counts steps
+    model = net.model(*net.apply_all(ops.Lstm(cell_clip=1.5), x, weights, 0 * weights))
+    sequence, _, cell = ops.interpret(model.graph, [np.ones(x.shape, np.float32)])
+    assert cell.item() == 1.5
+    np.testing.assert_allclose(sequence.ravel(), np.tanh([1, 1.5, 1.5]), rtol=1e-6)
+
+
 def test_a_vast_window_needs_no_vast_padding():
     x = np.arange(6, dtype=np.float32).reshape(1, 2, 3, 1)
     assert result(ops.MaxPool(size=(2**16, 2**16), padding="same"), x).ravel().tolist() == [5] * 6

@@ -85,6 +85,7 @@ from edgewise.ops.movement import (
 )
 from edgewise.ops.normalising import L2Normalize, LocalResponseNorm, LogSoftmax, Softmax
 from edgewise.ops.pooling import AveragePool, L2Pool, MaxPool, Pool
+from edgewise.ops.recurrent import Gru, Lstm, Recurrent, Rnn, Squash
 from edgewise.ops.reductions import (
     ArgMax,
     ArgMin,
@@ -99,7 +100,9 @@ from edgewise.ops.reductions import (
     Sum,
 )
 from edgewise.ops.resizing import Resize, ResizeBilinear, ResizeNearest
+from edgewise.ops.searching import Scatter, SuppressOverlaps
 from edgewise.ops.semantics import confirm_types, evaluate, fold, infer_types, macs, retyped, settle_types
+from edgewise.ops.special import Bitwise, Erf, SampleGrid, Transcendental, TruncatedMod
 from edgewise.ops.spectra import ComplexPart, RealFourier
 from edgewise.ops.streaming import CircularBuffer, Svdf
 from edgewise.ops.transposed import TransposeConv
@@ -126,6 +129,7 @@ __all__ = [
     "Binary",
     "BinaryConv",
     "BinaryMaxPool",
+    "Bitwise",
     "BroadcastShapes",
     "BroadcastTo",
     "Builder",
@@ -152,6 +156,7 @@ __all__ = [
     "Elu",
     "EmbeddingLookup",
     "Equal",
+    "Erf",
     "Exp",
     "ExpandDims",
     "Fill",
@@ -164,6 +169,7 @@ __all__ = [
     "Gelu",
     "Greater",
     "GreaterEqual",
+    "Gru",
     "HardSwish",
     "If",
     "Interpreter",
@@ -180,6 +186,7 @@ __all__ = [
     "LogicalNot",
     "LogicalOr",
     "Logistic",
+    "Lstm",
     "MatMul",
     "MaxPool",
     "MaxPoolWithPlaces",
@@ -205,6 +212,7 @@ __all__ = [
     "RankOf",
     "ReadVariable",
     "RealFourier",
+    "Recurrent",
     "ReduceAll",
     "ReduceAny",
     "ReduceMax",
@@ -222,9 +230,12 @@ __all__ = [
     "ResizeNearest",
     "Reverse",
     "ReverseSequence",
+    "Rnn",
     "Round",
     "Rsqrt",
     "Runtime",
+    "SampleGrid",
+    "Scatter",
     "ScatterNd",
     "SegmentSum",
     "Select",
@@ -240,18 +251,22 @@ __all__ = [
     "Sqrt",
     "Square",
     "SquaredDifference",
+    "Squash",
     "Squeeze",
     "Stack",
     "StridedSlice",
     "Sub",
     "Sum",
+    "SuppressOverlaps",
     "Svdf",
     "Sweep",
     "Tanh",
     "Tile",
     "TopK",
+    "Transcendental",
     "Transpose",
     "TransposeConv",
+    "TruncatedMod",
     "Unique",
     "Unknown",
     "UnpackSigns",

@@ -166,6 +166,8 @@ class Lstm(Recurrent):
     output: Squash = TANH
     couples_gates: bool = False
     """f = 1 - i."""
+    cell_clip: float = math.inf
+    """Bounds each new cell state, before the output gate sees it."""
     GATES: ClassVar[int] = 4
     STATES: ClassVar[int] = 2
     EXTRA: ClassVar[int] = 3
@@ -177,4 +179,6 @@ class Lstm(Recurrent):
         admitted = self.gate(self.bounded(i + peep_i * cell))
         kept = 1 - admitted if self.couples_gates else self.gate(self.bounded(f + peep_f * cell))
         cell = kept * cell + admitted * self.candidate(self.bounded(g))
+        if self.cell_clip != math.inf:
+            cell = np.clip(cell, -self.cell_clip, self.cell_clip)
         return [self.gate(self.bounded(o + peep_o * cell)) * self.output(cell), cell]

@@ -4,7 +4,6 @@ import numpy as np
 
 from edgewise import Quantization, ops
 from edgewise.graph import DType
-from edgewise.ops.special import Bitwise
 
 from support.cases.maker import case
 
@@ -105,7 +104,7 @@ def quotient_of_zero(m):
 def bitwise(m):
     x = m.plain(m.shape(), m.dtype)
     other = m.rng.integers(0, 8, x.shape[-1], m.dtype)
-    return tuple(m.net.apply(Bitwise(operation), x, other) for operation in ("xor", "right"))
+    return tuple(m.net.apply(ops.Bitwise(operation), x, other) for operation in ("xor", "right"))
 
 
 @case("", "float32")

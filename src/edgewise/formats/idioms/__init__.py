@@ -14,6 +14,7 @@ from edgewise.formats.idioms.axes import (
 )
 from edgewise.formats.idioms.convolution import convolve, convolve_transposed
 from edgewise.formats.idioms.geometry import Stepping, steppings
+from edgewise.formats.idioms.indexing import coordinates, counting, gather_along, gather_blocks
 from edgewise.formats.idioms.matrices import linear, matmul
 from edgewise.formats.idioms.normalisation import (
     batch_norm,
@@ -45,9 +46,13 @@ __all__ = [
     "concat",
     "convolve",
     "convolve_transposed",
+    "coordinates",
+    "counting",
     "depth_to_space",
     "elu",
     "from_images",
+    "gather_along",
+    "gather_blocks",
     "global_pool",
     "group_norm",
     "hard_sigmoid",

@@ -7,7 +7,6 @@ from edgewise.formats.tflite.options import Fields, choice, option, vector
 from edgewise.formats.tflite.records import DTYPE_CODES, DTYPES
 from edgewise.formats.tflite.spelling import Spelling
 from edgewise.graph import Node
-from edgewise.ops.special import Bitwise
 
 ACTIVATIONS = {getattr(schema.ActivationFunctionType, each.name): each for each in ops.Activation}
 PADDINGS = {schema.Padding.SAME: "same", schema.Padding.VALID: "valid"}
@@ -177,7 +176,7 @@ _BROADCASTING = [
     Spelling("ADD", ops.Add, "AddOptions", _FUSED, _INT16 | {"int64": 4}, derived=_any_int16_scale),
     Spelling("ADD_N", ops.AddN),
     Spelling("ATAN2", ops.Atan2),
-    Spelling("BITWISE_XOR", Bitwise, implied={"operation": "xor"}),
+    Spelling("BITWISE_XOR", ops.Bitwise, implied={"operation": "xor"}),
     Spelling("DIV", ops.Div, "DivOptions", _FUSED, {"over 4 axes": 2}),
     Spelling("EQUAL", ops.Equal, versions=_INT8 | {"int16": 4}),
     Spelling("FLOOR_DIV", ops.FloorDiv, versions={"float32": 2, "int8": 3, "int16": 3}),
@@ -194,7 +193,7 @@ _BROADCASTING = [
     Spelling("NOT_EQUAL", ops.NotEqual, versions=_INT8),
     Spelling("POW", ops.Pow),
     Spelling("PRELU", ops.Prelu),
-    Spelling("RIGHT_SHIFT", Bitwise, implied={"operation": "right"}),
+    Spelling("RIGHT_SHIFT", ops.Bitwise, implied={"operation": "right"}),
     Spelling("SELECT", ops.Select, versions=_INT8 | {"over 4 axes": 3}, implied={"by_rows": True}, operand=1),
     Spelling("SELECT_V2", ops.Select, implied={"by_rows": False}),
     Spelling("SQUARED_DIFFERENCE", ops.SquaredDifference, versions=_INT8),

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgewise import ops
 from edgewise.formats import idioms
-from edgewise.formats.onnx.rules.constants import diagonals, positions
+from edgewise.formats.onnx.rules.constants import diagonals
 from edgewise.formats.onnx.rules.registry import rule
 from edgewise.formats.onnx.rules.site import Site
 from edgewise.graph import DType, Value
@@ -68,7 +68,8 @@ def _shared(at: Site, x: Value, heads: int) -> Value:
     require(heads % x.shape[1] == 0, f"{heads} heads of queries cannot share {x.type}")
     if x.shape[1] in (1, heads):
         return x
-    return at.apply(ops.Gather(axis=1), x, at.apply(ops.FloorDiv(), positions(at, heads), heads // x.shape[1]))
+    groups = at.apply(ops.FloorDiv(), idioms.counting(at.net, heads), heads // x.shape[1])
+    return at.apply(ops.Gather(axis=1), x, groups)
 
 
 def _bias(at: Site, scores: Value, mask: Value | None, past: int | None, lengths: Value | None) -> Value | None:
@@ -85,7 +86,7 @@ def _bias(at: Site, scores: Value, mask: Value | None, past: int | None, lengths
     offset: Value | int = past or 0
     if lengths:
         ends = idioms.along(at.net, lengths, 0, 4)
-        allowed.append(at.apply(ops.Less(), positions(at, keys), ends))
+        allowed.append(at.apply(ops.Less(), idioms.counting(at.net, keys), ends))
         offset = at.apply(ops.Sub(), ends, queries) if past is None else offset
     left, right = at.integer("left_window_size", -1), 0 if at.flag("is_causal") else at.integer("right_window_size", -1)
     if max(left, right) >= 0:

@@ -71,11 +71,6 @@ def one_hot(at: Site, indices: Value, depth: Value, values: Value) -> Value:
     return at.apply(ops.OneHot(axis=at.integer("axis", -1)), wrapped, np.int64(classes), on, off)
 
 
-def positions(at: Site, count: int, axis: int = 0, rank: int = 1) -> Value:
-    """0 to count - 1 in int64, along one axis of a tensor of that rank."""
-    return idioms.along(at.net, at.apply(ops.Range(), *np.array([0, count, 1], np.int64)), axis, rank)
-
-
 def diagonals(at: Site, rows: int, columns: int) -> Value:
     """Each element's column less its row."""
-    return at.apply(ops.Sub(), positions(at, columns), positions(at, rows, 0, 2))
+    return at.apply(ops.Sub(), idioms.counting(at.net, columns), idioms.counting(at.net, rows, 0, 2))

@@ -19,13 +19,13 @@ _UNARY: dict[str, Operator] = {
     "Abs": ops.Abs(), "Ceil": ops.Ceil(), "Cos": ops.Cos(), "Exp": ops.Exp(), "Floor": ops.Floor(),
     "HardSwish": ops.HardSwish(), "Log": ops.Log(), "Neg": ops.Neg(), "Not": ops.LogicalNot(), "Relu": ops.Relu(),
     "Round": ops.Round(), "Sigmoid": ops.Logistic(), "Sign": ops.Sign(), "Sin": ops.Sin(), "Sqrt": ops.Sqrt(),
-    "Tanh": ops.Tanh(), "Erf": special.Erf(),
-} | {name.capitalize(): special.Transcendental(name) for name in special.TRANSCENDENTALS}  # fmt: skip
+    "Tanh": ops.Tanh(), "Erf": ops.Erf(),
+} | {name.capitalize(): ops.Transcendental(name) for name in special.TRANSCENDENTALS}  # fmt: skip
 _BINARY: dict[str, Operator] = {
     "Add": ops.Add(), "Sub": ops.Sub(), "Mul": ops.Mul(), "Div": ops.Div(), "PRelu": ops.Prelu(),
     "Equal": ops.Equal(), "Less": ops.Less(), "LessOrEqual": ops.LessEqual(), "Greater": ops.Greater(),
     "GreaterOrEqual": ops.GreaterEqual(), "And": ops.LogicalAnd(), "Or": ops.LogicalOr(), "Xor": ops.NotEqual(),
-    "BitwiseAnd": special.Bitwise("and"), "BitwiseOr": special.Bitwise("or"), "BitwiseXor": special.Bitwise("xor"),
+    "BitwiseAnd": ops.Bitwise("and"), "BitwiseOr": ops.Bitwise("or"), "BitwiseXor": ops.Bitwise("xor"),
 }  # fmt: skip
 _FOLDS: dict[str, Operator] = {"Sum": ops.Add(), "Max": ops.Maximum(), "Min": ops.Minimum()}
 
@@ -66,7 +66,7 @@ def power(at: Site, base: Value, exponent: Value) -> Value:
 
 @rule("Mod")
 def remainder(at: Site, a: Value, b: Value) -> Value:
-    return at.apply(special.TruncatedMod() if at.flag("fmod") else ops.FloorMod(), a, b)
+    return at.apply(ops.TruncatedMod() if at.flag("fmod") else ops.FloorMod(), a, b)
 
 
 @rule("Reciprocal", real=True)
@@ -76,12 +76,12 @@ def reciprocal(at: Site, x: Value) -> Value:
 
 @rule("BitShift")
 def shift(at: Site, x: Value, count: Value) -> Value:
-    return at.apply(special.Bitwise(at.choice("direction", {"LEFT": "left", "RIGHT": "right"})), x, count)
+    return at.apply(ops.Bitwise(at.choice("direction", {"LEFT": "left", "RIGHT": "right"})), x, count)
 
 
 @rule("BitwiseNot")
 def invert(at: Site, x: Value) -> Value:
-    return at.apply(special.Bitwise("xor"), x, -1)
+    return at.apply(ops.Bitwise("xor"), x, -1)
 
 
 @rule("Where")

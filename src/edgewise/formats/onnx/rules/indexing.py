@@ -4,12 +4,11 @@ import numpy as np
 
 from edgewise import ops
 from edgewise.formats import idioms
-from edgewise.formats.onnx.rules.constants import positions
 from edgewise.formats.onnx.rules.registry import rule
 from edgewise.formats.onnx.rules.site import Site
 from edgewise.graph import DType, Value
 from edgewise.ops import searching
-from edgewise.ops.common import require, require_rank, resolve_axis
+from edgewise.ops.common import require, require_rank
 
 _COMBINATIONS = {"none": None, "mean": "add"} | {name: name for name in searching.COMBINATIONS}
 
@@ -27,26 +26,17 @@ def gather(at: Site, x: Value, indices: Value) -> Value:
 
 @rule("GatherElements")
 def gather_elements(at: Site, x: Value, indices: Value) -> Value:
-    require_rank(indices, x.rank)
-    axis = at.axis(x, 0)
-    x = idioms.slice_axes(at.net, x, {i: slice(size) for i, size in enumerate(indices.shape) if i != axis})
-    rows = (idioms.move_axis(at.net, each, axis, -1) for each in (x, indices))
-    return idioms.move_axis(at.net, at.apply(ops.Gather(axis=-1, batch_dims=x.rank - 1), *rows), -1, axis)
+    return idioms.gather_along(at.net, x, indices, at.axis(x, 0))
 
 
 @rule("GatherND")
 def gather_blocks(at: Site, x: Value, indices: Value) -> Value:
-    batch = at.integer("batch_dims", 0)
-    require(0 <= batch < indices.rank, f"it cannot take {batch} batch axes from {indices.type}")
-    shape = (*indices.shape[:-1], 1)
-    leading = [idioms.broadcast(at.net, positions(at, shape[i], i, len(shape)), shape) for i in range(batch)]
-    leading = [idioms.cast(at.net, each, indices.dtype) for each in leading]
-    return at.apply(ops.GatherNd(), x, idioms.concat(at.net, [*leading, indices], -1))
+    return idioms.gather_blocks(at.net, x, indices, at.integer("batch_dims", 0))
 
 
 @rule("ScatterND")
 def scatter_blocks(at: Site, x: Value, indices: Value, updates: Value) -> Value:
-    op = searching.Scatter(at.choice("reduction", _COMBINATIONS, "none"))
+    op = ops.Scatter(at.choice("reduction", _COMBINATIONS, "none"))
     if at.text("reduction", "") != "mean":
         return at.apply(op, x, indices, updates)
     wide, added = (idioms.cast(at.net, each, DType.FLOAT64) for each in (x, updates))
@@ -58,23 +48,14 @@ def scatter_blocks(at: Site, x: Value, indices: Value, updates: Value) -> Value:
 @rule("ScatterElements", "Scatter")
 def scatter_elements(at: Site, x: Value, indices: Value, updates: Value) -> Value:
     require_rank(indices, x.rank)
-    axis, indices = at.axis(x, 0), idioms.cast(at.net, indices, DType.INT64)
-    coordinates = [
-        indices if i == axis else idioms.broadcast(at.net, positions(at, size, i, x.rank), indices.shape)
-        for i, size in enumerate(indices.shape)
-    ]
-    return scatter_blocks(at, x, at.apply(ops.Stack(axis=-1), *coordinates), updates)
+    rows = idioms.coordinates(at.net, idioms.cast(at.net, indices, DType.INT64), at.axis(x, 0))
+    return scatter_blocks(at, x, rows, updates)
 
 
 @rule("ReverseSequence")
 def reverse_sequences(at: Site, x: Value, lengths: Value) -> Value:
-    batch, time = (resolve_axis(at.integer(*each), x.rank) for each in (("batch_axis", 1), ("time_axis", 0)))
-    require({batch, time} == {0, 1}, "its batch and time must be the first two axes")
-    steps, ends = positions(at, x.shape[time]), idioms.along(at.net, lengths, 0, 2)
-    mirrored = at.apply(ops.Sub(), at.apply(ops.Sub(), ends, 1), steps)
-    sources = at.apply(ops.Select(), at.apply(ops.Less(), steps, ends), mirrored, steps)
-    taken = at.apply(ops.Gather(axis=1, batch_dims=1), idioms.move_axis(at.net, x, batch, 0), sources)
-    return idioms.move_axis(at.net, taken, 0, batch)
+    op = ops.ReverseSequence(time_axis=at.integer("time_axis", 0), batch_axis=at.integer("batch_axis", 1))
+    return at.apply(op, x, lengths)
 
 
 @rule("NonZero")
@@ -111,7 +92,7 @@ def suppress(
     def number(operand: Value | None, default: float) -> float:
         return float(at.known(operand)[0]) if operand and operand.type.size else default
 
-    op = searching.SuppressOverlaps(
+    op = ops.SuppressOverlaps(
         most=at.count("max_output_boxes_per_class", most, 0),
         overlap=number(overlap, 0),
         threshold=number(threshold, float("-inf")),

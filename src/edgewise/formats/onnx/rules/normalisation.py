@@ -8,7 +8,6 @@ import numpy as np
 from edgewise import ops
 from edgewise.errors import UnsupportedError
 from edgewise.formats import idioms
-from edgewise.formats.onnx.rules.constants import positions
 from edgewise.formats.onnx.rules.registry import rule
 from edgewise.formats.onnx.rules.site import Site
 from edgewise.graph import DType, Value
@@ -124,7 +123,7 @@ def log_softmax(at: Site, x: Value) -> Value:
 def hardmax(at: Site, x: Value) -> Value:
     def mark_greatest(rows: Value, axis: int) -> Value:
         found = at.apply(ops.ExpandDims(), at.apply(ops.ArgMax(), rows, [axis]), [axis])
-        is_greatest = at.apply(ops.Equal(), found, positions(at, rows.shape[axis], axis, rows.rank))
+        is_greatest = at.apply(ops.Equal(), found, idioms.counting(at.net, rows.shape[axis], axis, rows.rank))
         return idioms.cast(at.net, is_greatest, x.dtype)
 
     return _along_axis(at, x, mark_greatest)

@@ -8,13 +8,11 @@ import numpy as np
 from edgewise import ops
 from edgewise.formats import idioms
 from edgewise.formats.idioms.pooling import fitted, lowest, positions
-from edgewise.formats.onnx.rules import constants
 from edgewise.formats.onnx.rules.registry import rule
 from edgewise.formats.onnx.rules.site import Site
 from edgewise.formats.onnx.rules.windows import stated_window, window_over
 from edgewise.graph import Value
 from edgewise.ops.common import require, require_numbers
-from edgewise.ops.searching import Scatter
 
 
 def _window(at: Site, x: Value) -> list[idioms.Stepping]:
@@ -48,7 +46,7 @@ def _places_of_maxima(at: Site, x: Value, window: Sequence[idioms.Stepping]) -> 
     taps = at.apply(ops.Select(), is_inside.reshape(sources.shape), taps, np.array(lowest(x), x.dtype.numpy))
     firsts = np.arange(0, places.size, places.shape[-1]).reshape(outputs)
     within = at.apply(ops.Gather(), places.ravel(), at.apply(ops.Add(), at.apply(ops.ArgMax(), taps, [-1]), firsts))
-    planes = idioms.reshape(at.net, constants.positions(at, math.prod(x.shape[:2])), x.shape[:2] + (1,) * count)
+    planes = idioms.reshape(at.net, idioms.counting(at.net, math.prod(x.shape[:2])), x.shape[:2] + (1,) * count)
     return at.apply(ops.Add(), within, at.apply(ops.Mul(), planes, math.prod(sizes)))
 
 
@@ -60,7 +58,7 @@ def max_unpool(at: Site, x: Value, places: Value, shape: Value | None) -> Value:
     require(min(sizes) >= 0, f"it cannot unpool to {sizes}")
     zeros = at.apply(ops.Fill(), [math.prod(sizes)], np.zeros((), x.dtype.numpy))
     rows, updates = idioms.reshape(at.net, places, (places.type.size, 1)), idioms.reshape(at.net, x, (x.type.size,))
-    return idioms.reshape(at.net, at.apply(Scatter(), zeros, rows, updates), sizes)
+    return idioms.reshape(at.net, at.apply(ops.Scatter(), zeros, rows, updates), sizes)
 
 
 @rule("AveragePool", real=True)

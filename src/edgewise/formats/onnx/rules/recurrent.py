@@ -10,7 +10,6 @@ from edgewise.formats.onnx.rules.registry import rule
 from edgewise.formats.onnx.rules.site import Site
 from edgewise.graph import Value
 from edgewise.ops.common import require, require_rank
-from edgewise.ops.recurrent import Gru, Lstm, Recurrent, Rnn, Squash
 
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
@@ -34,7 +33,7 @@ def rnn(
     at: Site, x: Value, weights: Value, recurrent: Value, bias: Value | None, lengths: Value | None, first: Value | None
 ) -> list[Value]:
     cells = [
-        Rnn(reverse=reverse, clip=at.real("clip", math.inf), candidate=candidate)
+        ops.Rnn(reverse=reverse, clip=at.real("clip", math.inf), candidate=candidate)
         for reverse, (candidate,) in _directions(at, ["tanh"])
     ]
     return _run(at, cells, x, [weights, recurrent, bias, None], lengths, [first])
@@ -46,7 +45,7 @@ def gru(
 ) -> list[Value]:
     clip, resets_product = at.real("clip", math.inf), at.flag("linear_before_reset")
     cells = [
-        Gru(reverse=reverse, clip=clip, gate=gate, candidate=candidate, resets_product=resets_product)
+        ops.Gru(reverse=reverse, clip=clip, gate=gate, candidate=candidate, resets_product=resets_product)
         for reverse, (gate, candidate) in _directions(at, ["sigmoid", "tanh"])
     ]
     return _run(at, cells, x, [weights, recurrent, bias, None], lengths, [first])
@@ -66,13 +65,13 @@ def lstm(
 ) -> list[Value]:
     clip, is_coupled = at.real("clip", math.inf), at.flag("input_forget")
     cells = [
-        Lstm(reverse=reverse, clip=clip, gate=gate, candidate=candidate, output=output, couples_gates=is_coupled)
+        ops.Lstm(reverse=reverse, clip=clip, gate=gate, candidate=candidate, output=output, couples_gates=is_coupled)
         for reverse, (gate, candidate, output) in _directions(at, ["sigmoid", "tanh", "tanh"])
     ]
     return _run(at, cells, x, [weights, recurrent, bias, peepholes], lengths, [hidden, cell])
 
 
-def _directions(at: Site, defaults: list[str]) -> list[tuple[bool, list[Squash]]]:
+def _directions(at: Site, defaults: list[str]) -> list[tuple[bool, list[ops.Squash]]]:
     """For each, whether it runs backwards, and its activations. Those that take an alpha or a beta use up the next."""
     directions, count = at.choice("direction", _DIRECTIONS, "forward"), len(defaults)
     names = at.listed("activations", str) or defaults * len(directions)
@@ -83,13 +82,14 @@ def _directions(at: Site, defaults: list[str]) -> list[tuple[bool, list[Squash]]
         if name.lower() not in _ACTIVATIONS:
             raise UnsupportedError(f"edgewise has no recurrent activation '{name}'")
         kind, parameters = _ACTIVATIONS[name.lower()]
-        squashes.append(Squash(kind, *(next(each, default) for each, default in zip(given, parameters, strict=False))))
+        figures = [next(each, default) for each, default in zip(given, parameters, strict=False)]
+        squashes.append(ops.Squash(kind, *figures))
     return [(reverse, squashes[i * count : (i + 1) * count]) for i, reverse in enumerate(directions)]
 
 
 def _run(
     at: Site,
-    cells: Sequence[Recurrent],
+    cells: Sequence[ops.Recurrent],
     x: Value,
     parameters: Sequence[Value | None],
     lengths: Value | None,
@@ -122,13 +122,13 @@ def _picker(at: Site, direction: int, directions: int) -> Callable[[Value | None
     return pick
 
 
-def _biases(at: Site, cell: Recurrent, both: Value) -> tuple[Value, Value | None]:
+def _biases(at: Site, cell: ops.Recurrent, both: Value) -> tuple[Value, Value | None]:
     """The sum of the input's bias and the recurrent one; but a GRU keeps its candidate's recurrent bias apart."""
     require_rank(both, 1)
     rows = both.shape[0] // 2
     fed, recalled = idioms.split(at.net, both, [rows, rows], 0)
     apart = None
-    if isinstance(cell, Gru):
+    if isinstance(cell, ops.Gru):
         gates, apart = idioms.split(at.net, recalled, [rows - rows // 3, rows // 3], 0)
         recalled = idioms.pad(at.net, gates, [(0, rows // 3)])
     return at.apply(ops.Add(), fed, recalled), apart

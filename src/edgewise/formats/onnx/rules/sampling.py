@@ -8,7 +8,6 @@ from edgewise.formats.onnx.rules.registry import rule
 from edgewise.formats.onnx.rules.site import Site
 from edgewise.graph import Value
 from edgewise.ops.common import require
-from edgewise.ops.special import SampleGrid
 
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
 _BORDERS = {name: name for name in ("zeros", "border", "reflection")}
@@ -17,7 +16,7 @@ _BORDERS = {name: name for name in ("zeros", "border", "reflection")}
 @rule("GridSample", real=True)
 def grid_sample(at: Site, x: Value, grid: Value) -> Value:
     taps, border = at.choice("mode", _TAPS, "linear"), at.choice("padding_mode", _BORDERS, "zeros")
-    op = SampleGrid(taps=taps, border=border, align_corners=at.flag("align_corners"))
+    op = ops.SampleGrid(taps=taps, border=border, align_corners=at.flag("align_corners"))
     return idioms.move_axis(at.net, at.apply(op, idioms.move_axis(at.net, x, 1, -1), grid), -1, 1)
 
 

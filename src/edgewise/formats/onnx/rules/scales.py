@@ -8,7 +8,6 @@ import numpy as np
 
 from edgewise import ops
 from edgewise.formats import idioms
-from edgewise.formats.onnx.rules.constants import positions
 from edgewise.formats.onnx.rules.site import Site
 from edgewise.graph import DType, Quantization, Value
 from edgewise.ops.common import require, resolve_axis
@@ -69,5 +68,6 @@ def spread(at: Site, parameter: Value, x: Value, axis: int, block: int) -> Value
         return idioms.reshape(at.net, real, ())
     axis = resolve_axis(axis, x.rank)
     if block > 0:
-        return at.apply(ops.Gather(axis=axis), real, at.apply(ops.FloorDiv(), positions(at, x.shape[axis]), block))
+        blocks = at.apply(ops.FloorDiv(), idioms.counting(at.net, x.shape[axis]), block)
+        return at.apply(ops.Gather(axis=axis), real, blocks)
     return idioms.along(at.net, real, axis, x.rank) if parameter.rank == 1 else real
