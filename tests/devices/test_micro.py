@@ -8,6 +8,7 @@ import edgewise
 from edgewise import Builder, Quantization, formats, ops
 from edgewise.devices import find_target, micro
 from edgewise.devices.micro import support
+from edgewise.devices.target import MicroRuntime
 from edgewise.graph import Value
 
 from support import tables
@@ -129,7 +130,9 @@ def test_a_board_has_smaller_structures_than_the_host(demo_file):
     assert board.arena.persistent < host.arena.persistent
 
 
-@pytest.mark.parametrize("target", edgewise.targets(), ids=lambda target: target.name)
+@pytest.mark.parametrize(
+    "target", [each for each in edgewise.targets() if isinstance(each.runtime, MicroRuntime)], ids=lambda t: t.name
+)
 def test_every_rule_that_a_catalogue_names_exists(target):
     for implementation in micro.catalogue(target.runtime).operators.values():
         library, _, rule = (implementation.rule or "dense").rpartition(".")

@@ -1,8 +1,11 @@
 """The formats' own runtimes, as oracles."""
 
+import atexit
 import contextlib
-import faulthandler
-import os
+import functools
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import flatbuffers
@@ -52,23 +55,21 @@ def micro_streams(content, feeds):
     return results
 
 
+@functools.cache
+def _loader():
+    _micro()
+    script, pipe = Path(__file__).with_name("micro_loader.py"), subprocess.PIPE
+    process = subprocess.Popen([sys.executable, "-P", script], stdin=pipe, stdout=pipe)
+    atexit.register(process.communicate)
+    return process
+
+
 def micro_accepts(content, arena=2**24, *, invoke=False):
-    """In a child process, since the runtime may abort."""
-    runtime = _micro()
-    if (child := os.fork()) == 0:
-        try:
-            faulthandler.disable()
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            interpreter = runtime.Interpreter.from_bytes(content, arena_size=arena)
-            if invoke:
-                for index in range(len(unpacked(content).subgraphs[0].inputs)):  # else they hold the arena's leavings
-                    details = interpreter.get_input_details(index)
-                    interpreter.set_input(np.zeros(details["shape"], details["dtype"]), index)
-                interpreter.invoke()
-            os._exit(0)
-        finally:
-            os._exit(1)
-    return os.waitpid(child, 0)[1] == 0
+    """In another process, since the runtime may abort."""
+    loader = _loader()
+    pickle.dump((content, arena, invoke), loader.stdin)
+    loader.stdin.flush()
+    return {b"y": True, b"n": False}[loader.stdout.read(1)]
 
 
 def litert(content, inputs):
