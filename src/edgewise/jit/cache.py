@@ -16,15 +16,12 @@ _DIGEST_BYTES = 32
 
 class CodeCache:
     def __init__(self) -> None:
-        root = os.environ.get("EDGEWISE_CACHE_DIR") or platformdirs.user_cache_path("edgewise")
-        self.folder = Path(root) / "code"
-        try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            status = self.folder.stat()
-            # What is in here gets executed, so nobody else may be able to write it.
-            self.is_usable = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-        except OSError:
-            self.is_usable = False
+        self.folder = Path(os.environ.get("EDGEWISE_CACHE_DIR") or _usual_root(), "code")
+        with contextlib.suppress(RuntimeError):
+            self.folder = self.folder.expanduser()
+        self.problem = self._prepare()
+        """Why the folder is left alone, if it is."""
+        self.is_usable = self.problem is None
 
     def get(self, key: str) -> bytes | None:
         with contextlib.suppress(OSError):
@@ -33,10 +30,13 @@ class CodeCache:
                 return entry[_DIGEST_BYTES:]
         return None
 
-    def put(self, key: str, code: bytes) -> None:
+    def put(self, key: str, code: bytes) -> bool:
+        """Whether it was stored."""
         if self.is_usable:
             with contextlib.suppress(InputError):
                 write_file(self.folder / key, _digest(key, code) + code, durable=False)
+                return True
+        return False
 
     def trim(self) -> None:
         """When over the limit, drop the older half."""
@@ -45,6 +45,24 @@ class CodeCache:
             if len(entries) > MAX_ENTRIES:
                 for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime)[: len(entries) // 2]:
                     Path(entry).unlink()
+
+    def _prepare(self) -> str | None:
+        if self.folder.parts[0] == "~":
+            return "there is no home folder to keep it in"
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = self.folder.stat()
+        except OSError as error:
+            return f"it cannot be created ({error.strerror})"
+        # What is in here gets executed, so nobody else may be able to write it.
+        return "another user can write to it" if status.st_uid != os.geteuid() or status.st_mode & 0o022 else None
+
+
+def _usual_root() -> str:
+    try:
+        return platformdirs.user_cache_dir("edgewise")
+    except (KeyError, RuntimeError):  # as in a container that runs under a number with no account
+        return "~/.cache/edgewise"
 
 
 def _digest(key: str, code: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ class Library:
         self._linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target(host()))
         for routine, symbol in symbols.items():
             if (code := cache.get(symbol)) is None:
-                cache.put(symbol, code := _target(routine.machine).emit_object(_optimised(routine, symbol)))
+                cache.put(symbol, code := object_code(routine, symbol))
                 self.compiled += 1
             self._linker.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._linker.finalize_object()
@@ -36,6 +37,15 @@ class Library:
 
     def __getitem__(self, routine: Routine) -> int:
         return int(self._addresses[routine])
+
+
+def object_code(routine: Routine, symbol: str) -> bytes:
+    """An object file for the routine's machine, which need not be this one."""
+    return bytes(_target(routine.machine).emit_object(_optimised(routine, symbol)))
+
+
+def llvm_version() -> str:
+    return ".".join(map(str, llvm.llvm_version_info))
 
 
 def assembly(routine: Routine) -> str:
@@ -66,6 +76,14 @@ def _new_target(machine: Machine) -> Any:
 
 
 _target = functools.cache(_new_target)
+
+# A fork waits for LLVM to be idle. Otherwise the child would inherit its lock, held by a thread that is not there.
+_llvm_lock = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=_llvm_lock.__enter__,
+    after_in_parent=lambda: _llvm_lock.__exit__(None, None, None),
+    after_in_child=lambda: _llvm_lock.__exit__(None, None, None),
+)
 
 
 def _symbol(routine: Routine) -> str:

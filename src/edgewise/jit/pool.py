@@ -1,17 +1,20 @@
 """The thread pool's Python side: it lays out programs and starts threads, and `scheduler` does the rest."""
 
+import contextlib
 import ctypes
 import functools
+import math
 import os
+import signal
 import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from edgewise.jit.library import Library
-from edgewise.jit.machine import host
+from edgewise.jit.machine import host, usable_cores
 from edgewise.jit.routine import Kernel
 from edgewise.jit.scheduler import LINE, PoolWord, ProgramWord, Run, Serve, StepWord, Stop, WorkerWord
 
@@ -35,18 +38,21 @@ class Program:
     """Calls laid out for the scheduler, to be run in order by one native call."""
 
     def __init__(self, calls: Sequence[Call], library: Library, threads: int) -> None:
-        self.threads = threads = threads if any(call.kernel.tasks > 1 for call in calls) else 1
+        self.threads = threads = _affordable(threads) if any(call.kernel.tasks > 1 for call in calls) else 1
         self._library = library
-        self._arguments = [np.array(call.arguments, np.int64) for call in calls]
+        self._arguments = _words(len(calls), max((len(call.arguments) for call in calls), default=0))
         self._counters = _words(len(calls), (threads + 1) * LINE)
         self._table = _words(len(calls), StepWord.SIZE)
         for step, call, arguments, counters in zip(self._table, calls, self._arguments, self._counters, strict=True):
+            arguments[: len(call.arguments)] = call.arguments
             step[StepWord.KERNEL], step[StepWord.TASKS] = library[call.kernel], call.kernel.tasks
             step[StepWord.ARGUMENTS], step[StepWord.COUNTERS] = arguments.ctypes.data, counters.ctypes.data
         self._header = _words(ProgramWord.SIZE)
         self._header[[ProgramWord.THREADS, ProgramWord.STEPS]] = threads, len(calls)
         self._header[ProgramWord.TABLE] = self._table.ctypes.data
         self.address = self._header.ctypes.data
+        self.next_step = ctypes.c_int64.from_buffer(self._header.data, 8 * ProgramWord.NEXT)
+        """Where a paused run will resume, or 0."""
 
     def set_timed(self, timed: bool) -> None:
         self._header[ProgramWord.TIMED] = timed
@@ -57,7 +63,7 @@ class Program:
 
     def rewind(self) -> None:
         """For a forked child, whose copy may have been taken in the middle of a run."""
-        self._counters[:] = self._header[ProgramWord.RUNS] = 0
+        self._counters[:] = self._header[[ProgramWord.RUNS, ProgramWord.NEXT, ProgramWord.DROPPED]] = 0
 
 
 class Pool:
@@ -65,41 +71,79 @@ class Pool:
 
     def __init__(self, threads: int, scratch_bytes: int, keeps: object) -> None:
         """`keeps` holds all the memory that programs will touch: a worker may still be reading after `run`."""
-        library = _scheduler()
-        self._run = ctypes.CFUNCTYPE(None, _WORD, _WORD)(library[Run(host())])
+        threads, system = _affordable(threads), _system()
         state, workers = _words(PoolWord.SIZE), _words(threads, WorkerWord.SIZE)
         scratch = [allocate(scratch_bytes) for _ in range(threads)]
         workers[:, WorkerWord.POOL], workers[:, WorkerWord.INDEX] = state.ctypes.data, range(threads)
         workers[:, WorkerWord.SCRATCH] = [block.ctypes.data for block in scratch]
-        self._caller = workers.ctypes.data
+        self._run, self._caller = system.run, workers.ctypes.data
         _libc.pthread_mutex_init(_WORD(state[PoolWord.MUTEX :].ctypes.data), None)
         _libc.pthread_cond_init(_WORD(state[PoolWord.WAKE :].ctypes.data), None)
-        started: list[_WORD] = []
-        finaliser = weakref.finalize(self, _stop, os.getpid(), state, started, (workers, scratch, keeps))
+        started: list[int] = []
+        memory = ctypes.py_object((state, workers, scratch, keeps))
+        ctypes.pythonapi.Py_IncRef(memory)  # or Python, as it exits, would free it under the workers
+        finaliser = weakref.finalize(self, _stop, system, os.getpid(), state.ctypes.data, started, memory)
         finaliser.atexit = False  # a daemon thread may be in mid-run; sleeping workers end with the process
-        for worker in workers[1:]:
-            handle, entry = _WORD(), _WORD(library[Serve(host())])
-            # If the system refuses a thread, the others take its share.
-            if _libc.pthread_create(ctypes.byref(handle), None, entry, _WORD(worker.ctypes.data)) == 0:
-                started.append(handle)
+        if threads > 1:
+            with _signals_blocked():
+                # If the system refuses a thread, the others take its share.
+                started.extend(filter(None, (system.start(worker.ctypes.data) for worker in workers[1:])))
 
     def run(self, program: Program) -> None:
-        self._run(self._caller, program.address)
+        """If a signal's handler raises, as Ctrl-C's does, the rest of the run is dropped."""
+        try:
+            self._run(self._caller, program.address, 0)
+            while program.next_step.value:
+                self._run(self._caller, program.address, 0)
+        except BaseException:
+            self._run(self._caller, program.address, 1)  # one call, so that a second Ctrl-C cannot come before it
+            raise
 
 
-def _stop(owner: int, state: npt.NDArray[Any], threads: list[_WORD], _kept: object) -> None:
-    if os.getpid() == owner:  # a forked child has none of the threads
-        ctypes.CFUNCTYPE(None, _WORD)(_scheduler()[Stop(host())])(state.ctypes.data)
+class _System:
+    """The scheduler's code, and threads to run it on."""
+
+    def __init__(self) -> None:
+        library = Library(kind(host()) for kind in (Run, Serve, Stop))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # never unloaded: workers may be in it at exit
+        self.run = ctypes.CFUNCTYPE(None, _WORD, _WORD, _WORD)(library[Run(host())])
+        self._serve, self._stop = _WORD(library[Serve(host())]), ctypes.CFUNCTYPE(None, _WORD)(library[Stop(host())])
+
+    def start(self, worker: int) -> int | None:
+        handle = _WORD()
+        return None if _libc.pthread_create(ctypes.byref(handle), None, self._serve, _WORD(worker)) else handle.value
+
+    def stop(self, state: int, threads: Sequence[int]) -> None:
+        self._stop(state)
         for handle in threads:
-            _libc.pthread_join(handle, None)
+            _libc.pthread_join(_WORD(handle), None)
 
 
-@functools.cache
-def _scheduler() -> Library:
-    library = Library(kind(host()) for kind in (Run, Serve, Stop))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # never unloaded: workers may be in it while Python exits
-    return library
+_system = functools.cache(_System)
+
+
+def _stop(system: _System, owner: int, state: int, threads: Sequence[int], memory: object) -> None:
+    if os.getpid() == owner:  # a forked child has none of the threads
+        system.stop(state, threads)
+    ctypes.pythonapi.Py_DecRef(memory)
+
+
+def _affordable(threads: int) -> int:
+    """A thread without a core of its own only takes time from the others, or spins the container's quota away."""
+    return min(threads, usable_cores()) if threads > 1 else 1
+
+
+@contextlib.contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """A new thread inherits the mask, so the application's signals go to its own threads. A fault is still reported."""
+    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _words(*shape: int) -> npt.NDArray[np.int64]:
-    return allocate(8 * int(np.prod(shape))).view(np.int64).reshape(shape)
+    return allocate(8 * math.prod(shape)).view(np.int64).reshape(shape)

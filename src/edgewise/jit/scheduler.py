@@ -6,49 +6,80 @@ tasks are done, not when every thread has arrived, so a thread that the system h
 
 Counters only grow: in run r, a share of n tasks is claimed by counting from (r - 1) * n to r * n. Nothing is reset
 between runs, and a thread that arrives late from an earlier run finds nothing to claim.
+
+Python handles a signal only when it has control, so in a long run the caller comes back now and then, between two
+steps, while the workers go on. A run that is then abandoned has its tasks claimed but not done, so the counts hold.
 """
 
 import contextlib
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
-from edgewise.jit.expr import I32, I64, Expr, Index
+from edgewise.jit.expr import I32, I64, Expr, Index, Variable
 from edgewise.jit.function import Function
 from edgewise.jit.pointer import Pointer
 from edgewise.jit.routine import Routine
+from edgewise.jit.vectors import select
 
 LINE = 16
 """Words between counters, so that no two share a cache line or its neighbour."""
 SPINS_BEFORE_YIELDING = 2000
 IDLE_NANOSECONDS = 300_000
 """How long a worker stays awake between runs: enough for a caller's loop to come round."""
+PAUSE_NANOSECONDS = 100_000_000
+_ROUGH_CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC
+"""Linux's CLOCK_MONOTONIC_COARSE is a read of memory, so it can be asked after every step."""
 
 PoolWord = IntEnum(
     "PoolWord", {"SIGNAL": 0, "PROGRAM": 1, "STOP": 2, "SLEEPERS": 3, "MUTEX": 16, "WAKE": 32, "SIZE": 48}
 )
 WorkerWord = IntEnum("WorkerWord", ["POOL", "INDEX", "SCRATCH", "SIZE"], start=0)
-ProgramWord = IntEnum("ProgramWord", ["RUNS", "THREADS", "STEPS", "TABLE", "TIMED", "SIZE"], start=0)
+ProgramWord = IntEnum("ProgramWord", ["RUNS", "THREADS", "STEPS", "TABLE", "TIMED", "NEXT", "DROPPED", "SIZE"], start=0)
+"""NEXT is the step at which the caller will resume, or 0 between runs. DROPPED is the last run that was abandoned."""
 StepWord = IntEnum("StepWord", ["KERNEL", "ARGUMENTS", "TASKS", "COUNTERS", "NANOSECONDS", "SIZE"], start=0)
 """A step's counters are the tasks finished, and then the tasks claimed from each thread's share."""
 
 
 @dataclass(frozen=True)
 class Run(Routine):
-    """run(worker 0, program): wake the pool, and work until the program is done."""
+    """run(worker 0, program, abandons): start or resume a run, and work until it is done or a pause is due."""
 
-    parameters = 2
+    parameters = 3
 
     def generate(self, f: Function) -> None:
-        worker, program = (Pointer.at(word, I64) for word in f.parameters)
-        (program + ProgramWord.RUNS).atomic_add(1)
-        with f.when(program[ProgramWord.THREADS] > 1):
-            pool = Pointer.at(worker[WorkerWord.POOL], I64)
-            (pool + PoolWord.PROGRAM).atomic_store(program.address)
-            _signal(f, pool)
-        with _denormals_flushed(f):
-            _work(f, worker, program)
+        worker, program = (Pointer.at(word, I64) for word in f.parameters[:2])
+        abandons, step = f.parameters[2] > 0, f.variable(program[ProgramWord.NEXT])
+        is_new = step.equals(0) & ~abandons
+        with f.when(abandons):
+            (program + ProgramWord.DROPPED).atomic_store(program[ProgramWord.RUNS])
+        with f.when(is_new):
+            (program + ProgramWord.RUNS).atomic_add(1)
+            with f.when(program[ProgramWord.THREADS] > 1):
+                pool = Pointer.at(worker[WorkerWord.POOL], I64)
+                (pool + PoolWord.PROGRAM).atomic_store(program.address)
+                _signal(f, pool)
+        with f.when(is_new | (step > 0)), _standard_arithmetic(f):
+            self._lead(f, worker, program, step, abandons)
+
+    def _lead(self, f: Function, worker: Pointer, program: Pointer, index: Variable, abandons: Expr) -> None:
+        run, steps, is_timed = program[ProgramWord.RUNS], program[ProgramWord.STEPS], program[ProgramWord.TIMED] > 0
+        pause, goes_on = now(f, _ROUGH_CLOCK) + PAUSE_NANOSECONDS, f.variable(index < steps)
+        clock = f.variable(0)
+        with f.when(is_timed):
+            clock.set(now(f))
+        with f.as_long_as(goes_on.get):
+            step = _step(program, index)
+            _work(f, worker, program, step, run)
+            with f.when(is_timed):
+                end = now(f)
+                step[StepWord.NANOSECONDS] = end - clock
+                clock.set(end)
+            index.set(index + 1)
+            goes_on.set((index < steps) & (abandons | (now(f, _ROUGH_CLOCK) < pause)))
+        program[ProgramWord.NEXT] = select(index < steps, index.get(), 0)
 
 
 @dataclass(frozen=True)
@@ -65,8 +96,8 @@ class Serve(Routine):
             return (pool + PoolWord.SIGNAL).atomic_load().equals(seen)
 
         def is_wanted() -> Expr:
-            deadline, spins = _now(f) + IDLE_NANOSECONDS, f.variable(0)
-            with f.as_long_as(lambda: is_idle() & (_now(f) < deadline)):
+            deadline, spins = now(f) + IDLE_NANOSECONDS, f.variable(0)
+            with f.as_long_as(lambda: is_idle() & (now(f) < deadline)):
                 _back_off(f, spins)
                 spins.set(spins + 20)  # reading the clock takes about as long as that many spins
             with f.when(is_idle()), _locked(f, pool):
@@ -77,8 +108,11 @@ class Serve(Routine):
             seen.set((pool + PoolWord.SIGNAL).atomic_load())
             return (pool + PoolWord.STOP).atomic_load().equals(0)
 
-        with _denormals_flushed(f), f.as_long_as(is_wanted):
-            _work(f, worker, Pointer.at((pool + PoolWord.PROGRAM).atomic_load(), I64))
+        with _standard_arithmetic(f), f.as_long_as(is_wanted):
+            program = Pointer.at((pool + PoolWord.PROGRAM).atomic_load(), I64)
+            run = (program + ProgramWord.RUNS).atomic_load()
+            for index in f.count(program[ProgramWord.STEPS]):
+                _work(f, worker, program, _step(program, index), run)
 
 
 @dataclass(frozen=True)
@@ -93,37 +127,34 @@ class Stop(Routine):
         _signal(f, pool)
 
 
-def _work(f: Function, worker: Pointer, program: Pointer) -> None:
+def _step(program: Pointer, index: Index) -> Pointer:
+    return Pointer.at(program[ProgramWord.TABLE], I64) + index * StepWord.SIZE
+
+
+def _work(f: Function, worker: Pointer, program: Pointer, step: Pointer, run: Expr) -> None:
+    """Help with a step until it is done."""
     me, threads = worker[WorkerWord.INDEX], program[ProgramWord.THREADS]
-    run = (program + ProgramWord.RUNS).atomic_load()
-    is_timed, clock = me.equals(0) & (program[ProgramWord.TIMED] > 0), f.variable(0)
-    with f.when(is_timed):
-        clock.set(_now(f))
-    for index in f.count(program[ProgramWord.STEPS]):
-        step = Pointer.at(program[ProgramWord.TABLE], I64) + index * StepWord.SIZE
-        tasks, finished = step[StepWord.TASKS], Pointer.at(step[StepWord.COUNTERS], I64)
-        with f.when(me.equals(0) | (tasks > 1)):  # a lone task stays with the caller, whose cache is warm
-            mine = f.variable(0)
-            for turn in f.count(threads):
-                mine.set(mine + _take_share(f, worker, step, run, (me + turn) % threads, threads))
-            with f.when(mine > 0):
-                finished.atomic_add(mine)
-        _await(f, finished, run * tasks)
-        with f.when(is_timed):
-            now = _now(f)
-            step[StepWord.NANOSECONDS] = now - clock
-            clock.set(now)
+    tasks, finished = step[StepWord.TASKS], Pointer.at(step[StepWord.COUNTERS], I64)
+    with f.when(me.equals(0) | (tasks > 1)):  # a lone task stays with the caller, whose cache is warm
+        mine = f.variable(0)
+        for turn in f.count(threads):
+            mine.set(mine + _take_share(f, worker, program, step, run, (me + turn) % threads))
+        with f.when(mine > 0):
+            finished.atomic_add(mine)
+    _await(f, finished, run * tasks)
 
 
-def _take_share(f: Function, worker: Pointer, step: Pointer, run: Expr, owner: Expr, threads: Expr) -> Expr:
+def _take_share(f: Function, worker: Pointer, program: Pointer, step: Pointer, run: Expr, owner: Expr) -> Expr:
     """Run what is left of one thread's share of the step, and say how many tasks that was."""
+    threads = program[ProgramWord.THREADS]
     first, stop = ((step[StepWord.TASKS] * (owner + edge) + threads - 1) // threads for edge in (0, 1))
     counter = Pointer.at(step[StepWord.COUNTERS], I64) + (owner + 1) * LINE
     limit, claimed, taken = run * (stop - first), f.variable(counter.atomic_load()), f.variable(0)
     with f.as_long_as(lambda: claimed < limit):
         with f.when(counter.compare_and_swap(claimed, claimed + 1)):
-            task = stop - (limit - claimed)
-            f.invoke(Pointer.at(step[StepWord.KERNEL]), step[StepWord.ARGUMENTS], task, worker[WorkerWord.SCRATCH])
+            with f.when((program + ProgramWord.DROPPED).atomic_load() < run):
+                task = stop - (limit - claimed)
+                f.invoke(Pointer.at(step[StepWord.KERNEL]), step[StepWord.ARGUMENTS], task, worker[WorkerWord.SCRATCH])
             taken.set(taken + 1)
         claimed.set(counter.atomic_load())
     return taken
@@ -159,24 +190,28 @@ def _locked(f: Function, pool: Pointer) -> Iterator[None]:
     f.call("pthread_mutex_unlock", I32, pool + PoolWord.MUTEX)
 
 
-def _now(f: Function) -> Expr:
+def now(f: Function, clock: int = time.CLOCK_MONOTONIC) -> Expr:
+    """In nanoseconds."""
     timespec = f.local(I64.vector(2))
-    f.call("clock_gettime", I32, f.constant(I32, time.CLOCK_MONOTONIC), timespec)
+    f.call("clock_gettime", I32, f.constant(I32, clock), timespec)
     return timespec[0] * 10**9 + timespec[1]
 
 
 @contextlib.contextmanager
-def _denormals_flushed(f: Function) -> Iterator[None]:
-    """Arithmetic on denormals can be a hundred times slower. The mode is per thread, and is put back."""
+def _standard_arithmetic(f: Function) -> Iterator[None]:
+    """Round to nearest, trap nothing, and flush denormals, which can be a hundred times slower.
+
+    The mode is per thread. Whatever the caller's is, it changes no result, and it is put back.
+    """
     if f.machine.is_x86:
-        saved, flushing = f.local(I32), f.local(I32)
+        saved, ours = f.local(I32), f.local(I32)
         f.invoke("llvm.x86.sse.stmxcsr", saved)
-        flushing[0] = saved[0] | 0x8040  # flush to zero, and denormals are zero
-        f.invoke("llvm.x86.sse.ldmxcsr", flushing)
+        ours[0] = 0x1F80 | 0x8040  # every exception masked; flush to zero, and denormals are zero
+        f.invoke("llvm.x86.sse.ldmxcsr", ours)
         yield
         f.invoke("llvm.x86.sse.ldmxcsr", saved)
     else:
         mode = f.call("llvm.aarch64.get.fpcr", I64)
-        f.invoke("llvm.aarch64.set.fpcr", mode | 1 << 24)
+        f.invoke("llvm.aarch64.set.fpcr", f.index(1 << 24))
         yield
         f.invoke("llvm.aarch64.set.fpcr", mode)
