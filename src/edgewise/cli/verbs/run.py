@@ -2,9 +2,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import edgewise
-from edgewise.cli import flags
+from edgewise.cli import flags, streaming
 
-HELP = "What does it compute?"
+HELP = """What does it compute?
+
+Given the manifest that `split` wrote, it streams a folder or a batch of inputs through the segments."""
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -13,13 +15,16 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs")
     flags.add_pixels(parser)
     flags.add_threads(parser)
+    streaming.add_flags(parser)
 
 
 def main(args: Namespace) -> bool:
     from edgewise.report.run import show
 
-    model = flags.load(args, args.model)
-    result = edgewise.run(model, args.input, args.output, threads=args.threads, pixels=args.pixels)
+    model = args.model if streaming.names_manifest(args) else flags.load(args, args.model)
+    result = edgewise.run(
+        model, args.input, args.output, threads=args.threads, pixels=args.pixels, **streaming.options(args)
+    )
     outputs = [{"name": each.name, "dtype": each.type.dtype, "shape": each.type.shape} for each in result.outputs]
-    flags.present(args, {"path": result.path, "outputs": outputs}, show, result)
+    flags.present(args, {"path": result.path, "outputs": outputs, "throughput": result.throughput}, show, result)
     return True

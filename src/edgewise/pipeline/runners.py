@@ -1,0 +1,114 @@
+"""Running one segment, on the engine or on LiteRT."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from edgewise import formats
+from edgewise.errors import EdgewiseError, InputError
+from edgewise.graph import Array, Model
+from edgewise.pipeline.manifest import Entry
+
+RUNTIMES = ("engine", "litert")
+
+Tensors = dict[str, Array]
+Compute = Callable[[Tensors], Tensors]
+
+
+class StageError(EdgewiseError):
+    """A stage of a pipeline that could not start, that failed, or that was killed."""
+
+
+class Packet(NamedTuple):
+    """What a stage hands on for one input."""
+
+    tensors: Tensors
+    seconds: dict[int, float]
+    """What that input has taken so far, by stage."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str = "engine"
+    threads: int = 1
+    delegate: str | None = None
+    """A shared library for LiteRT to load."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """For the delegate. `{device}` in one stands for the number of the segment's device."""
+
+    @property
+    def is_coral(self) -> bool:
+        return "edgetpu" in Path(self.delegate or "").name
+
+    def file_of(self, entry: Entry, folder: Path) -> Path:
+        """Coral's delegate takes the file that its compiler has made, and would leave any other on the CPU."""
+        path = folder / entry.file
+        if not self.is_coral or path.stem.endswith("_edgetpu"):
+            return path
+        if not (compiled := path.with_stem(f"{path.stem}_edgetpu")).exists():
+            raise InputError(f"{compiled}: no such file; run the edgetpu_compiler command that `split` printed")
+        return compiled
+
+    def options_for(self, entry: Entry) -> dict[str, str]:
+        options = ({"device": ":{device}"} if self.is_coral else {}) | dict(self.options)
+        return {key: value.replace("{device}", str(entry.device)) for key, value in options.items()}
+
+
+class Runner:
+    def __init__(self, number: int, entry: Entry, path: Path, runtime: Runtime) -> None:
+        self._number = number
+        self._compute = (_on_litert if runtime.name == "litert" else _on_engine)(entry, path, runtime)
+
+    def run(self, *packets: Packet) -> Packet:
+        tensors = {name: array for packet in packets for name, array in packet.tensors.items()}
+        seconds = {stage: spent for packet in packets for stage, spent in packet.seconds.items()}
+        start = time.perf_counter()
+        results = self._compute(tensors)
+        seconds[self._number] = time.perf_counter() - start
+        return Packet(results, seconds)
+
+
+def _on_engine(entry: Entry, path: Path, runtime: Runtime) -> Compute:
+    from edgewise.engine import Engine
+
+    model = _read(entry, path)
+    engine, names = Engine(model, runtime.threads), [value.name for value in model.graph.outputs]
+    return lambda tensors: dict(zip(names, engine.run([tensors[v.name] for v in model.graph.inputs]), strict=True))
+
+
+def _on_litert(entry: Entry, path: Path, runtime: Runtime) -> Compute:
+    from ai_edge_litert import interpreter as litert
+
+    model = _read(entry, path)
+    if model.format != "tflite":
+        raise InputError(f"it is {formats.TITLES[model.format]}, which LiteRT cannot run; use the engine")
+    delegates = []
+    if runtime.delegate:
+        try:
+            delegates.append(litert.load_delegate(runtime.delegate, runtime.options_for(entry)))
+        except (OSError, ValueError, AttributeError) as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"the delegate did not load ({cause}); check its path and its device") from None
+    interpreter = litert.Interpreter(str(path), experimental_delegates=delegates, num_threads=runtime.threads)
+    interpreter.allocate_tensors()
+    inputs = [(v.name, d["index"]) for v, d in zip(model.graph.inputs, interpreter.get_input_details(), strict=True)]
+    outputs = [(v.name, d["index"]) for v, d in zip(model.graph.outputs, interpreter.get_output_details(), strict=True)]
+
+    def compute(tensors: Tensors) -> Tensors:
+        for name, index in inputs:
+            interpreter.set_tensor(index, tensors[name])
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in outputs}
+
+    return compute
+
+
+def _read(entry: Entry, path: Path) -> Model:
+    """A compiler keeps the names of inputs and outputs, but not always their order."""
+    model = formats.read(path)
+    inputs, outputs = ({value.name for value in side} for side in (model.graph.inputs, model.graph.outputs))
+    if (inputs, outputs) != (set(entry.inputs), set(entry.outputs)):
+        raise InputError("its inputs or outputs are not those that the manifest lists; run `edgewise split` again")
+    return model
