@@ -1,6 +1,7 @@
 """How one of TFLite's operators spells one of ours. The same record serves reading and writing."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,7 +69,7 @@ class Spelling:
         return self.form.table(fields)
 
     def version(self, node: Node) -> int:
-        return max((self.versions.get(feature, 1) for feature in self.features(node)), default=1)
+        return max([self.versions[feature] for feature in self.features(node) & self.versions.keys()], default=1)
 
     def features(self, node: Node) -> set[str]:
         """The number format, the attributes that are not at their defaults, and some traits of shapes and weights."""
@@ -99,5 +100,10 @@ class Spelling:
         }
 
 
-def _unusual_attributes(op: Any) -> set[str]:
-    return {each.name for each in dataclasses.fields(op) if getattr(op, each.name) != each.default}
+def _unusual_attributes(op: Operator) -> set[str]:
+    return {name for name, default in _defaults(type(op)) if getattr(op, name) != default}
+
+
+@functools.cache
+def _defaults(kind: Any) -> list[tuple[str, object]]:
+    return [(each.name, each.default) for each in dataclasses.fields(kind)]

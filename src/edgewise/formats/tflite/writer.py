@@ -22,13 +22,23 @@ BUFFER_ALIGNMENT = 16
 
 @dataclass(frozen=True)
 class _AlignedBuffer:
-    data: Array | None = None
+    data: Array
 
     def Pack(self, builder: Any) -> Any:
-        if self.data is None:
-            return schema.BufferT().Pack(builder)
         builder.Prep(BUFFER_ALIGNMENT, self.data.nbytes)
         return schema.BufferT(data=np.ascontiguousarray(self.data).reshape(-1).view(np.uint8)).Pack(builder)
+
+
+@dataclass
+class _Shared:
+    """A table that is stored once, however many point at it."""
+
+    table: Table
+    offset: int = 0
+
+    def Pack(self, builder: Any) -> int:
+        self.offset = self.offset or self.table.Pack(builder)
+        return self.offset
 
 
 class _Numbering:
@@ -62,7 +72,8 @@ class _Writer:
         self.intermediates = {node: _intermediates(node) for graph in model.graphs for node in graph.nodes}
         self.tensors = {graph: {value: i for i, value in enumerate(self.values(graph))} for graph in model.graphs}
         self.codes, self.buffers = _Numbering(), _Numbering()
-        self.buffers.number(None, _AlignedBuffer())  # buffer 0 is always empty
+        self.empty, self.options = _Shared(schema.BufferT()), dict[Hashable, _Shared]()
+        self.buffers.number(None, self.empty)  # buffer 0 is always empty
 
     def values(self, graph: Graph) -> list[Value]:
         return list(dict.fromkeys([*graph.values(), *(v for node in graph.nodes for v in self.intermediates[node])]))
@@ -102,7 +113,7 @@ class _Writer:
         _rename(table, value.name)
         table.isVariable = value.is_state
         # Some tools take two tensors with one buffer for one tensor, even if it is empty.
-        table.buffer = self.buffer(stored) if value.is_constant else self.buffers.number(value, _AlignedBuffer())
+        table.buffer = self.buffer(stored) if value.is_constant else self.buffers.number(value, self.empty)
         return table
 
     def operator(self, node: Node, numbers: Mapping[Value, int]) -> Table:
@@ -117,11 +128,17 @@ class _Writer:
                 raise UnsupportedError("its options are newer than the installed schema; upgrade ai-edge-litert")
             for name in records.subgraph_fields(options):
                 setattr(options, name, self.model.graphs.index(next(callees)))
-            setattr(table, union, options)
+            setattr(table, union, options and self.shared(options))
         table.opcodeIndex = self.codes.number(tuple(vars(code).values()), code)
         table.inputs = [-1 if value is None else numbers[value] for value in node.inputs]
         table.outputs = [numbers[value] for value in node.outputs]
         return table
+
+    def shared(self, options: Table) -> Table:
+        fields = vars(options).values()
+        if not all(isinstance(each, int | float) for each in fields):
+            return options
+        return self.options.setdefault((type(options), *map(repr, fields)), _Shared(options))
 
     def signature(self, signature: Signature) -> Table:
         graph = self.model.graphs[signature.graph]
