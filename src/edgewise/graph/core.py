@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -155,11 +155,16 @@ class Node:
     @property
     def is_open(self) -> bool:
         """Only a run settles some of its tensors' types."""
-        return any(value.type.is_open for value in (*self.operands, *self.outputs))
+        return True in [value.type.is_open for value in (*self.inputs, *self.outputs) if value]
 
     def reading(self, substitutes: Mapping[Value, Value]) -> "Node":
         """A copy with some inputs replaced."""
-        return replace(self, inputs=tuple(value and substitutes.get(value, value) for value in self.inputs))
+        inputs = tuple([value and substitutes.get(value, value) for value in self.inputs])
+        return Node(self.op, inputs, self.outputs, self.subgraphs, self.origin, self.native)
+
+    def writing(self, outputs: Iterable[Value]) -> "Node":
+        """A copy with other outputs."""
+        return Node(self.op, self.inputs, tuple(outputs), self.subgraphs, self.origin, self.native)
 
 
 @dataclass(eq=False, slots=True)
@@ -181,12 +186,10 @@ class Graph:
         """Every value once: the declared ones, then the others in order of first mention."""
         return list(dict.fromkeys([*self.declared, *self.mentioned()]))
 
-    def mentioned(self) -> Iterator[Value]:
-        yield from self.inputs
-        for node in self.nodes:
-            yield from node.operands
-            yield from node.outputs
-        yield from self.outputs
+    def mentioned(self) -> list[Value]:
+        """In order, with repeats."""
+        within = [value for node in self.nodes for side in (node.inputs, node.outputs) for value in side if value]
+        return [*self.inputs, *within, *self.outputs]
 
     def with_callees(self) -> tuple["Graph", ...]:
         """This graph, and then each that it calls, directly or not."""
@@ -216,5 +219,5 @@ class Graph:
         def swap(values: Sequence[Value]) -> list[Value]:
             return [substitutes.get(value, value) for value in values]
 
-        nodes = [replace(node.reading(substitutes), outputs=tuple(swap(node.outputs))) for node in self.nodes]
+        nodes = [node.reading(substitutes).writing(swap(node.outputs)) for node in self.nodes]
         return Graph(swap(self.inputs), swap(self.outputs), nodes, self.name, swap(self.declared), self.native)

@@ -63,19 +63,20 @@ def suits(array: Array, tensor: TensorType) -> bool:
 
 
 def check_type(tensor: TensorType, name: str) -> None:
-    if fault := _shape_fault(tensor) or _quantization_fault(tensor):
+    check_shape(tensor, name)
+    if fault := _quantization_fault(tensor):
         raise ModelError(f"tensor '{name}' {fault}")
 
 
-def _shape_fault(tensor: TensorType) -> str | None:
-    if len(tensor.shape) > MAX_RANK:
-        return f"has {len(tensor.shape)} axes, over the limit of {MAX_RANK}"
-    if min(tensor.shape, default=0) < 0:
-        return f"has a negative size ({tensor})"
+def check_shape(tensor: TensorType, name: str) -> None:
+    shape = tensor.shape
+    if len(shape) > MAX_RANK:
+        raise ModelError(f"tensor '{name}' has {len(shape)} axes, over the limit of {MAX_RANK}")
+    if shape and min(shape) < 0:
+        raise ModelError(f"tensor '{name}' has a negative size ({tensor})")
     # An empty axis must not hide enormous ones.
-    if tensor.reshaped(size or 1 for size in tensor.shape).nbytes > MAX_TENSOR_BYTES:
-        return f"is {tensor}, over the limit of 2 GiB"
-    return None
+    if math.prod(filter(None, shape)) * tensor.dtype.bits > 8 * MAX_TENSOR_BYTES:
+        raise ModelError(f"tensor '{name}' is {tensor}, over the limit of 2 GiB")
 
 
 def _quantization_fault(tensor: TensorType) -> str | None:

@@ -84,7 +84,8 @@ class Builder:
         node = Node(op, inputs, (), tuple(subgraphs))
 
         def settle(position: int, tensor: TensorType) -> Value:
-            tensor = replace(tensor, quantization=quantization or tensor.quantization, free_axes=())
+            if quantization or tensor.free_axes:
+                tensor = replace(tensor, quantization=quantization or tensor.quantization, free_axes=())
             return Value(tensor, f"{name}:{position}" if position else name)
 
         with self._naming(name):

@@ -82,12 +82,14 @@ def centred(x: Value) -> Array:
 
 
 def require(condition: object, fault: str) -> None:
+    """The message is made even if it holds, so the checks that every node passes raise by themselves."""
     if not condition:
         raise ModelError(fault)
 
 
 def require_rank(x: Value, rank: int) -> None:
-    require(x.rank == rank, f"it needs {rank} axes in '{x.name}', which is {x.type}")
+    if x.rank != rank:
+        raise ModelError(f"it needs {rank} axes in '{x.name}', which is {x.type}")
 
 
 def require_same_dtype(first: Value, *others: Value) -> None:
@@ -103,7 +105,8 @@ def require_numbers(*values: Value) -> None:
     for x in values:
         if x.dtype in (DType.COMPLEX64, DType.COMPLEX128):
             raise UnsupportedError("edgewise does not compute it with complex numbers")
-        require(x.dtype.is_float or x.dtype.is_integer, f"it needs numbers in '{x.name}', which is {x.type}")
+        if not (x.dtype.is_float or x.dtype.is_integer):
+            raise ModelError(f"it needs numbers in '{x.name}', which is {x.type}")
 
 
 def broadcast(*values: Value) -> Shape:
@@ -115,8 +118,9 @@ def broadcast(*values: Value) -> Shape:
 
 def integers(x: Value) -> list[int]:
     """The elements of a small operand that gives axes, sizes or positions."""
-    require(x.dtype.is_integer and x.type.size <= 64, f"'{x.name}' should be a few integers, but is {x.type}")
-    return [int(element) for element in x.array.ravel()]
+    if not x.dtype.is_integer or x.type.size > 64:
+        raise ModelError(f"'{x.name}' should be a few integers, but is {x.type}")
+    return list(x.array.ravel().tolist())
 
 
 def integer(x: Value) -> int:
@@ -131,5 +135,6 @@ def sizes_in(x: Value) -> Shape:
 
 
 def resolve_axis(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of {rank} axes")
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is outside a tensor of {rank} axes")
     return axis % rank

@@ -9,13 +9,12 @@ from edgewise.graph import Array, Graph, Operator, TensorType, Value
 from edgewise.ops.builder import Builder
 from edgewise.ops.semantics import FEW, macs
 
+_MAX_KEPT_ELEMENTS = 4096
+
 
 class _Expansion(Builder):
     def _naming(self, name: str) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()  # the file's own operator is what an error should name
-
-    def graph(self, outputs: Sequence[Value]) -> Graph:
-        return Graph([], list(outputs), self._graph.nodes)
 
     def foreseen(self, value: Value) -> Value:
         return self._known.get(value, value)
@@ -27,6 +26,8 @@ class _Summary(NamedTuple):
     """Kept, so that no other array can take the identity of theirs."""
     results: list[Value]
     macs: int
+    body: Graph | None
+    """It reads those inputs. None if it holds tables too large to keep."""
 
 
 def _identity(array: Array | None) -> object:
@@ -47,8 +48,13 @@ class Composite(Operator):
 
     def expansion(self, *inputs: Value | None) -> Graph:
         """Its nodes read the very values that were given."""
-        net, results = self._expand(inputs)
-        return net.graph(results)
+        known = self._summary(inputs)
+        if known.body is None:
+            net, results = self._expand(inputs)
+            return Graph([], list(results), net.nodes)
+        fresh = {value: Value(value.type, value.name) for node in known.body.nodes for value in node.outputs}
+        given = {old: new for old, new in zip(known.inputs, inputs, strict=True) if old and new}
+        return known.body.substituted(fresh | given)
 
     def infer(self, *inputs: Value | None) -> list[Value]:
         return self._summary(inputs).results
@@ -62,12 +68,16 @@ class Composite(Operator):
 
     def _summary(self, inputs: Sequence[Value | None]) -> _Summary:
         """Remembered for the last inputs, since reading, checking and compiling all ask."""
-        key = [value and (value.type, value.is_constant, _identity(value.data)) for value in inputs]
+        places = {value: i for i, value in enumerate(inputs)}  # one value may be given twice
+        key = [x and (x.type, x.is_constant, x.is_state, _identity(x.data), places[x]) for x in inputs]
         known: _Summary | None = vars(self).get("_last")
         if known is None or known.key != key:
             net, results = self._expand(inputs)
             foreseen = [net.foreseen(result) for result in results]
-            vars(self)["_last"] = known = _Summary(key, inputs, foreseen, sum(map(macs, net.nodes)))
+            body = Graph([], list(results), net.nodes)
+            tabled = sum(x.data.size for x in body.mentioned() if x.data is not None and x not in places)
+            kept = body if tabled <= _MAX_KEPT_ELEMENTS else None
+            vars(self)["_last"] = known = _Summary(key, inputs, foreseen, sum(map(macs, net.nodes)), kept)
         return known
 
     def _expand(self, inputs: Sequence[Value | None]) -> tuple[_Expansion, Sequence[Value]]:

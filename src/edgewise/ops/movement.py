@@ -93,7 +93,8 @@ class View(Operator):
         """The result as a NumPy view of `array`, without reading it."""
 
     def infer(self, x: Value, *operands: Value) -> TensorType:
-        return x.type.reshaped(self.view(np.broadcast_to(np.uint8(0), x.shape), *operands).shape)
+        one_byte_everywhere = np.ndarray(x.shape, np.uint8, b"\0", strides=(0,) * x.rank)
+        return x.type.reshaped(self.view(one_byte_everywhere, *operands).shape)
 
     def reference(self, out: TensorType, x: Value, *operands: Value) -> Array:
         return self.view(x.array, *operands).copy()

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise.errors import ModelError, NeedsRunError, UnsupportedError, located
-from edgewise.graph import Array, DType, Graph, Node, Operator, TensorType, Value, check_type
+from edgewise.graph import Array, DType, Graph, Node, Operator, TensorType, Value, check_shape, check_type
 from edgewise.ops.common import require
 from edgewise.ops.control import Procedure, Runtime
 
@@ -41,7 +41,7 @@ def retyped(graph: Graph, types: Sequence[TensorType]) -> Graph:
 
 def retyped_node(node: Node) -> Node:
     """A copy with new outputs, of the types that its inputs now imply."""
-    return replace(node, outputs=tuple(Value(each.type, each.name) for each in _foresee_carried(node, resized=True)))
+    return node.writing(Value(each.type, each.name) for each in _foresee_carried(node, resized=True))
 
 
 def foresee(node: Node, settle: Callable[[int, TensorType], Value]) -> list[Value]:
@@ -54,8 +54,8 @@ def foresee(node: Node, settle: Callable[[int, TensorType], Value]) -> list[Valu
     results = [settle(position, each.type) for position, each in enumerate(inferred)]
     for result, each in zip(results, inferred, strict=True):
         result.data = each.data
-    if all(result.data is None and result.type.size <= FEW for result in results):
-        known = _try_folding(replace(node, outputs=tuple(results)))
+    if _is_constant(node) and all(result.data is None and result.type.size <= FEW for result in results):
+        known = _try_folding(node.writing(results))
         return [known.get(result, result) for result in results]
     return results
 
@@ -142,7 +142,7 @@ def _macs_of_call(caller: Node, graph: Graph) -> int:
         seen = _foresee_inside(graph, operands)
     except ModelError:  # a branch may suit only the shapes for which it is chosen
         return 0
-    typed = (replace(node.reading(seen), outputs=tuple(seen[v] for v in node.outputs)) for node in graph.nodes)
+    typed = (node.reading(seen).writing(seen[v] for v in node.outputs) for node in graph.nodes)
     return sum(map(macs, typed))
 
 
@@ -186,10 +186,12 @@ def _as_given(value: Value, tensor: TensorType) -> TensorType:
 def _infer(node: Node) -> list[Value]:
     op, inputs = node.op, node.inputs
     required, named, variadic = _arity(type(op))
-    require(required <= len(inputs) and (variadic or len(inputs) <= named), f"it cannot take {len(inputs)} inputs")
-    is_complete = None not in (*inputs[:required], *(() if op.omits_inputs else inputs[named:]))
-    require(is_complete or not op.is_defined, "it lacks an input that it needs")
-    if op.is_defined and any(value.type.is_open for value in node.operands):
+    if len(inputs) < required or (len(inputs) > named and not variadic):
+        raise ModelError(f"it cannot take {len(inputs)} inputs")
+    if op.is_defined and None in inputs:
+        needed = (*inputs[:required], *(() if op.omits_inputs else inputs[named:]))
+        require(None not in needed, "it lacks an input that it needs")
+    if op.is_defined and True in [value.type.is_open for value in inputs if value]:
         raise NeedsRunError("only a run settles its inputs' shapes")
     if isinstance(op, Procedure):
         require(len(node.subgraphs) == op.subgraph_count, f"it has {len(node.subgraphs)} subgraphs")
@@ -199,7 +201,7 @@ def _infer(node: Node) -> list[Value]:
     listed = [results] if isinstance(results, TensorType) else results
     values = [each if isinstance(each, Value) else Value(each) for each in listed]
     for value in values:
-        check_type(replace(value.type, quantization=None), "the result")
+        check_shape(value.type, "the result")
     return values
 
 
@@ -213,7 +215,7 @@ def _is_constant(node: Node) -> bool:
 
 def _try_folding(node: Node) -> dict[Value, Value]:
     try:
-        return _folded(node) if _is_constant(node) else {}
+        return _folded(node)
     except UnsupportedError:
         return {}
 
