@@ -1,6 +1,7 @@
-"""How long a user waits: for `--help`, for `check`, and for a first and a cached compile. Each is a new process.
+"""How long a user waits: for `--help`, for `check`, for a first and a cached compile, and for `fit`.
 
-With no files named, it builds MobileNetV2 224 in float32 and int8. Exits 1 if a median is over its budget.
+Each is a new process. With no files named, it builds MobileNetV2 224 in float32 and int8.
+Exits 1 if a median is over its budget.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from networks import mobilenet_v2
 import edgewise
 
 REPEATS = 5
+FITS = ("-t tflm-host --ram 512KiB", "-t tflm-host --smallest", "-t xcore-ai --smallest")
 COMPILE = """
 import sys, time, edgewise
 model = edgewise.load(sys.argv[1])
@@ -42,7 +44,7 @@ def compile_seconds(path, cache):
 
 def within(budget, label, seconds):
     median = statistics.median(seconds)
-    print(f"{label:60}{median:6.2f} s  (budget {budget} s)", flush=True)
+    print(f"{label:70}{median:6.2f} s  (budget {budget} s)", flush=True)
     return median < budget
 
 
@@ -63,6 +65,10 @@ def main():
             held.append(within(1, f"{path.name}: check, all targets", [command_seconds("check", path) for _ in caches]))
             held.append(within(5, f"{path.name}: first compile", [compile_seconds(path, each) for each in caches]))
             held.append(within(0.5, f"{path.name}: cached compile", [compile_seconds(path, each) for each in caches]))
+            if edgewise.load(path).graph.inputs[0].type.is_quantized:
+                for flags in FITS:
+                    seconds = command_seconds("fit", path, *flags.split(), "-o", Path(folder, "fitted.tflite"))
+                    held.append(within(30, f"{path.name}: fit {flags}", [seconds]))
     print(f"{sum(held)} of {len(held)} within budget")
     return not all(held)
 
