@@ -3,6 +3,7 @@
 import ast
 import copy
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,41 +12,56 @@ from edgewise.formats.tflite.records import ModelRecord
 from edgewise.graph import Model
 
 _MAX_LITERAL = 2**20
+_FIGURES = re.compile(r"[-+.\deE]+(, ?[-+.\deE]+){2,3}")
 
 
 def labels_of(model: Model, count: int) -> list[str] | None:
-    """From a file attached to a TFLite model, or from an ONNX model's metadata: a list of just that many."""
+    """A list of just that many: attached to a TFLite model, in an ONNX model's metadata, or a Core ML classifier's."""
+    lists: list[list[str]]
     if isinstance(model.native, ModelRecord):
-        lists = [_lines(content.decode("utf-8-sig", "replace")) for _, content in model.native.attachments]
+        lists = [_listed(content) for _, content in model.native.attachments]
+    elif model.format == "coreml":
+        from edgewise.formats.coreml.classes import class_labels
+
+        lists = [class_labels(model) or []]
     else:
         lists = [_parsed(entry.value)[0] for entry in _properties(model.native)]
     return next((names for names in lists if len(names) == count), None)
 
 
-def with_labels(model: Model, old_count: int, names: Sequence[str]) -> Model:
-    """Every list of `old_count` labels gives way to the names."""
-    native: Any = model.native
-    if isinstance(native, ModelRecord):
-        listed = "".join(f"{name}\n" for name in _one_line(names)).encode(errors="replace")
-        files = [
-            (entry, listed if len(_lines(content.decode("utf-8-sig", "replace"))) == old_count else content)
-            for entry, content in native.attachments
-        ]
-        return replace(model, native=replace(native, attachments=files), source=None)
+def with_labels(model: Model, old_count: int, names: Sequence[str], kept: int = 0) -> Model:
+    """Every list of `old_count` labels gives way to the names. Each keeps its first `kept`, in its own language."""
     if labels_of(model, old_count) is None:
         return model
+    if model.format == "coreml":
+        from edgewise.formats.coreml.classes import with_classes
+
+        return with_classes(model, old_count, _one_line(names), {})
+
+    def renamed(old: list[str]) -> list[str]:
+        return [*old[:kept], *_one_line(names[kept:])]
+
+    native: Any = model.native
+    if isinstance(native, ModelRecord):
+        files = [
+            (entry, "".join(f"{name}\n" for name in renamed(old)).encode() if len(old) == old_count else content)
+            for entry, content in native.attachments
+            for old in [_listed(content)]
+        ]
+        return replace(model, native=replace(native, attachments=files), source=None)
     native = copy.deepcopy(native)
     for entry in _properties(native):
         old, kind = _parsed(entry.value)
         if len(old) == old_count:
-            clean = _one_line(names)
-            spellings: dict[type, str] = {
-                dict: repr(dict(enumerate(clean))),
-                list: json.dumps(clean),
-                str: "\n".join(clean),
-            }
-            entry.value = spellings[kind]
+            new = renamed(old)
+            entry.value = {dict: repr(dict(enumerate(new))), list: json.dumps(new)}.get(kind, "\n".join(new))
     return replace(model, native=native, source=None)
+
+
+def _listed(content: bytes) -> list[str]:
+    """A table of score calibrations also has a line for each class, and is no list of labels."""
+    lines = _lines(content.decode("utf-8-sig", "replace"))
+    return [] if any(map(_FIGURES.fullmatch, lines)) else lines
 
 
 def _one_line(names: Sequence[str]) -> list[str]:

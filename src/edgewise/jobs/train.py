@@ -1,9 +1,10 @@
 """Adapt a model to my data, and give me back a file that I can deploy."""
 
+import contextlib
 import hashlib
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -21,9 +22,9 @@ from edgewise.training.anatomy import for_one_sample
 from edgewise.training.classes import Classes, arrange_classes
 from edgewise.training.epochs import Course, Epoch, Loop, Progress
 from edgewise.training.gathering import gather
-from edgewise.training.learner import CALIBRATION_SAMPLES, Learner, Method, choose, require_within
+from edgewise.training.learner import CALIBRATION_SAMPLES, DivergenceError, Learner, Method, choose, require_within
 from edgewise.training.optimizers import OPTIMIZERS, SCHEDULES
-from edgewise.training.predicting import Predictor, agreement
+from edgewise.training.predicting import Predictor, Score, score
 
 Report = Callable[[str, float], None]
 """Takes what is happening, and the share of it that is done."""
@@ -45,6 +46,9 @@ class Preparation:
     samples_a_pass: int
     recomputes: bool
     loss: str
+    resumed_steps: int | None
+    """None unless it was asked to resume, and 0 if there was then no checkpoint."""
+    warnings: tuple[str, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ class TrainResult:
     """Of the saved file: on the validation samples, or if there are none on the others. None without classes."""
     error: float
     """The root mean square of the saved file's outputs less the targets, on the same samples."""
+    before: Score | None
+    """The same two figures for the model as it came, unless its head was changed."""
     is_against_teacher: bool
     epochs: tuple[Epoch, ...]
     best_epoch: int
@@ -95,13 +101,15 @@ def train(
     ram: int | str | None = None,
     threads: int | None = None,
     checkpoint: PathLike | None = None,
+    checkpoint_every: float = 10.0,
     resume: bool = False,
     prepared: Callable[[Preparation], None] = lambda _: None,
     progress: Report = lambda *_: None,
 ) -> TrainResult:
     """Train on a folder of class folders, an .npz, or raw files; or towards a teacher's outputs on unlabelled data."""
     choose(SCHEDULES, schedule, "schedule")
-    for noun, number in {"learning rate": learning_rate, "patience": patience, "seed": seed}.items():
+    at_least_zero = {"learning rate": learning_rate, "patience": patience, "seed": seed}
+    for noun, number in (at_least_zero | {"time between checkpoints": checkpoint_every}).items():
         require_within(noun, number, 0)
     require_within("number of epochs", epochs, 1)
     require_within("validation share", validation, 0, 0.9)
@@ -114,16 +122,10 @@ def train(
     require_sizes(original)
     guide = None if teacher is None else Predictor(as_model(teacher), threads)
     path, saved_at = Path(output), Path(checkpoint or f"{output}.checkpoint.safetensors")
-    _check_paths(
-        original,
-        path,
-        saved_at,
-        [Path(data), Path(expected) if expected else None, guide.model.path if guide else None],
-        resume,
-    )
+    raw_targets = Path(expected) if expected else None
+    _check_paths(original, path, saved_at, [Path(data), raw_targets, guide.model.path if guide else None], resume)
 
     single = for_one_sample(original.graph)
-    raw_targets = Path(expected) if expected else None
     samples = open_data(Path(data), single.inputs, single.outputs, pixels, raw_targets, colours_of(original))
     if not samples.targets and guide is None:
         raise InputError(f"{data}: the data has no labels; give class folders or an array y, or name a --teacher")
@@ -143,69 +145,85 @@ def train(
         clip_norm=clip_norm,
         clip_value=clip_value,
         batch_norm=batch_norm,
+        imitates=guide is not None,
     )
     is_relative = optimizer in defaults.ADAPTIVE and learning_rate is None
     pace = defaults.pace(classes.head, classes.kept, is_relative=is_relative)
-    learner = Learner(classes.model, method, threads, ram, pace, original.label)
+    learner = Learner(classes.model, method, threads, ram, pace, original.label, keeps_best=validation > 0)
     with located(data):
         rows, examples = gather(
             learner, samples, classes, guide, validation=validation, seed=seed, folder=path.parent, report=progress
         )
+    anatomy = learner.anatomy
+    epochs = epochs or defaults.usual_epochs(len(examples.training), batch_size, is_head_only=len(anatomy.layers) == 1)
+    if learning_rate is None:
+        learning_rate = defaults.RATE if is_relative else OPTIMIZERS[optimizer].usual_rate
+    patience = defaults.usual_patience(epochs) if patience is None else patience
+    course = Course(epochs, learning_rate, schedule, patience, seed, checkpoint_every)
+    run = asdict(method) | {"model": _digest(each.initial for each in anatomy.parameters), "seed": seed}
+    run["data set or validation share"] = _digest([*examples.features, *examples.targets, examples.training])
+    loop = Loop(learner, examples, course, saved_at, run)
+    if resume and saved_at.exists():
+        loop.resume()
     preparation = Preparation(
         samples=len(rows) - len(examples.validation),
         validation_samples=len(examples.validation),
         skipped_files=len(samples) - len(rows),
         classes=tuple(classes.names),
-        layers=len(learner.anatomy.layers),
-        parameters=sum(each.initial.size for each in learner.anatomy.parameters if not each.is_statistic),
+        layers=len(anatomy.layers),
+        parameters=sum(each.initial.size for each in anatomy.parameters if not each.is_statistic),
         memory_bytes=learner.step.nbytes,
         samples_a_pass=learner.step.samples,
         recomputes=learner.step.stretches > 1,
         loss=method.loss,
+        resumed_steps=loop.progress.steps if resume else None,
+        warnings=tuple(learner.warnings()),
     )
     prepared(preparation)
 
-    epochs = epochs or defaults.usual_epochs(len(examples.training), batch_size, is_head_only=preparation.layers == 1)
-    rate = (
-        defaults.RATE if is_relative else OPTIMIZERS[optimizer].usual_rate if learning_rate is None else learning_rate
-    )
-    course = Course(epochs, rate, schedule, defaults.usual_patience(epochs) if patience is None else patience, seed)
-    run = asdict(method) | {"model": _digest(each.initial for each in learner.anatomy.parameters), "seed": seed}
-    run["data set or validation share"] = _digest([*examples.features, *examples.targets, examples.training])
-    loop = Loop(learner, examples, course, saved_at, run)
-    if resume:
-        loop.resume()
-    try:
-        loop.run(progress)
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(
-            f"stopped; repeat the command with --resume to go on from {shlex.quote(str(saved_at))}"
-        ) from None
+    judged = examples.validation if len(examples.validation) else examples.training[examples.training < len(rows)]
 
-    progress("Writing the model", 1)
-    calibration = np.random.default_rng(seed).permutation(examples.training)[:CALIBRATION_SAMPLES]
-    formats.write(learner.trained([[array[row] for array in examples.features] for row in calibration]), path)
+    def judge(model: Model) -> Score:
+        pairs = ((samples.inputs(rows[row]), examples.targets[0][row : row + 1]) for row in judged)
+        return score(learner, Predictor(model, threads), ((inputs, target) for inputs, target in pairs if inputs))
+
+    with _naming_checkpoint(saved_at):
+        loop.run(progress)
+        progress("Writing the model", 1)
+        calibration = np.random.default_rng(seed).permutation(examples.training)[:CALIBRATION_SAMPLES]
+        formats.write(learner.trained([[array[row] for array in examples.features] for row in calibration]), path)
+        progress("Measuring the saved file", 1)
+        after, before = judge(load(path)), None if classes.head else judge(original)
     if checkpoint is None:
         saved_at.unlink(missing_ok=True)
-    judged = examples.validation if len(examples.validation) else examples.training[examples.training < len(rows)]
-    inputs = (samples.inputs(rows[row]) or [] for row in judged)
-    accuracy, error = agreement(
-        learner, Predictor(load(path), threads), inputs, [each[judged] for each in examples.targets]
-    )
     to_ms = 1e3 / max(loop.timed_steps, 1)
     return TrainResult(
         output=path,
         preparation=preparation,
-        accuracy=accuracy,
-        error=error,
+        accuracy=after.accuracy,
+        error=after.error,
+        before=before,
         is_against_teacher=guide is not None,
         epochs=tuple(loop.progress.epochs),
         best_epoch=loop.progress.best_epoch,
         forward_ms=loop.times.forward * to_ms,
         backward_ms=loop.times.backward * to_ms,
         update_ms=loop.times.update * to_ms,
-        warnings=tuple(_warnings(learner, loop.progress)),
+        warnings=(*preparation.warnings, *_warnings(loop.progress, before, after)),
     )
+
+
+@contextlib.contextmanager
+def _naming_checkpoint(path: Path) -> Iterator[None]:
+    """A run that stops says where it can go on from."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        where = f"; repeat the command with --resume to go on from {shlex.quote(str(path))}"
+        raise KeyboardInterrupt("stopped" + where * path.exists()) from None
+    except DivergenceError as error:
+        where = f", and --resume from the last good checkpoint, {shlex.quote(str(path))}, or delete it"
+        raise DivergenceError(str(error) + where * path.exists()) from None
 
 
 def _check_paths(model: Model, output: Path, checkpoint: Path, inputs: Sequence[Path | None], resume: bool) -> None:
@@ -226,10 +244,10 @@ def _digest(arrays: Iterable[Array]) -> str:
     return digest.hexdigest()
 
 
-def _warnings(learner: Learner, progress: Progress) -> Iterator[str]:
-    yield from filter(None, (loss.warning for loss in learner.losses))
-    losses = [epoch.loss for epoch in progress.epochs]
-    start = losses[0] if len(losses) > 1 else progress.first_loss
-    if start and min(losses) > 0.99 * max(start, progress.first_loss or 0):
-        figures = f"from {start:.4g} to {losses[-1]:.4g}"
+def _warnings(progress: Progress, before: Score | None, after: Score) -> Iterator[str]:
+    first, losses = progress.first_loss or 0, [epoch.loss for epoch in progress.epochs]
+    if progress.steps > 1 and first and min(losses) > 0.99 * (max(first, losses[0]) if len(losses) > 1 else first):
+        figures = f"from {first:.4g} to {losses[-1]:.4g}"
         yield f"the loss did not fall ({figures}); check the labels and the scale of the inputs, or try another rate"
+    if before and after.error > before.error and (after.accuracy or 0) <= (before.accuracy or 0):
+        yield "the model did better on these samples before training; give it more of them, or a lower --learning-rate"

@@ -16,7 +16,7 @@ from edgewise.graph import Graph, Node, Operator, Shape, Value
 from edgewise.ops.algebra import Term
 from edgewise.ops.batch_norm import BatchNorm
 from edgewise.ops.binary import Binary
-from edgewise.ops.common import integers, resolve_axis
+from edgewise.ops.common import integer, integers, resolve_axis
 from edgewise.ops.reductions import Reduction
 
 
@@ -31,7 +31,8 @@ def batched(graph: Graph, inputs: Sequence[Value], samples: int) -> Graph:
             continue
         rule = next((rule for kinds, rule in _RULES if isinstance(node.op, kinds)), None)
         result = rule(batch, node.op, node) if rule else None
-        for value, each in zip(node.outputs, [result] if result else _in_turn(batch, node), strict=True):
+        results = [result] if isinstance(result, Term) else result or _in_turn(batch, node)
+        for value, each in zip(node.outputs, results, strict=True):
             batch.terms[value] = each.reshape(batch.merged(value.shape))
         for added in batch.net.nodes[first:]:
             added.origin = node.origin
@@ -107,6 +108,17 @@ def _join(batch: _Batch, op: ops.Concat | ops.Stack, node: Node) -> Term:
     return first.apply(replace(op, axis=resolve_axis(op.axis, node.output.rank) + 1), *others)
 
 
+def _cut(batch: _Batch, op: ops.Split | ops.SplitBySizes, node: Node) -> list[Term]:
+    x, axis = node.operands[::-1] if isinstance(op, ops.Split) else node.operands[::2]
+    at = resolve_axis(integer(axis), x.rank)
+    return batch.spread(x).apply_all(ops.SplitBySizes(), [part.shape[at] for part in node.outputs], [at + 1])
+
+
+def _unstack(batch: _Batch, op: ops.Unstack, node: Node) -> list[Term]:
+    (x,) = node.operands
+    return batch.apart(x).apply_all(ops.Unstack(axis=resolve_axis(op.axis, x.rank) + 1))
+
+
 def _along_axes(batch: _Batch, op: Operator, node: Node) -> Term | None:
     x, listed = node.operands
     if listed.data is None:
@@ -142,12 +154,14 @@ def _gather(batch: _Batch, op: ops.Gather, node: Node) -> Term | None:
 
 _BY_ROWS = (ops.Pointwise, ops.Softmax, ops.LogSoftmax, ops.L2Normalize, ops.Dense, BatchNorm)
 _BY_IMAGES = (ops.Convolution, ops.Pool, ops.ResizeBilinear, ops.ResizeNearest, ops.DepthToSpace, ops.SpaceToDepth)
-_RULES: list[tuple[tuple[type[Operator], ...], Callable[[_Batch, Any, Node], Term | None]]] = [
+_RULES: list[tuple[tuple[type[Operator], ...], Callable[[_Batch, Any, Node], Term | list[Term] | None]]] = [
     ((*_BY_ROWS, *_BY_IMAGES), _as_it_is),
     ((ops.TransposeConv,), _transposed),
     ((ops.Arithmetic, Binary, ops.Select, ops.AddN, ops.MatMul), _broadcasting),
     ((ops.Reshaping,), _reshape),
     ((ops.Concat, ops.Stack), _join),
+    ((ops.Split, ops.SplitBySizes), _cut),
+    ((ops.Unstack,), _unstack),
     ((Reduction, ops.CumSum, ops.Reverse, ops.Transpose), _along_axes),
     ((ops.Pad, ops.MirrorPad, ops.Slice, ops.StridedSlice, ops.Tile), _per_axis),
     ((ops.Gather,), _gather),

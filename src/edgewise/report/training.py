@@ -14,26 +14,28 @@ def announce(ready: Preparation) -> None:
     """On standard error, before the first step."""
     how = f"{ready.samples_a_pass} at a time" + ", with recomputation" * ready.recomputes
     what = f"{ready.parameters:,} parameters in {plural(ready.layers, 'layer')}"
-    print(
-        f"Training {what} on {plural(ready.samples, 'sample')} ({how}) in {size(ready.memory_bytes)} of RAM.",
-        file=sys.stderr,
-    )
+    lines = [f"Training {what} on {plural(ready.samples, 'sample')} ({how}) in {size(ready.memory_bytes)} of RAM."]
     if ready.skipped_files:
-        print(f"Skipped {plural(ready.skipped_files, 'file')} that held no picture of a class.", file=sys.stderr)
+        lines.append(f"Skipped {plural(ready.skipped_files, 'file')} that held no picture of a class.")
+    if ready.resumed_steps:
+        lines.append(f"Going on after step {ready.resumed_steps:,}.")
+    elif ready.resumed_steps == 0:
+        lines.append("There is no checkpoint, so it starts from the beginning.")
+    for line in (*lines, *(f"Warning: {warning}." for warning in ready.warnings)):
+        print(plain(line).plain, file=sys.stderr)
 
 
 def show(page: Page, result: TrainResult) -> None:
-    ready = result.preparation
+    ready, before = result.preparation, result.before
     held = ready.validation_samples
     samples = plural(held, "held-out sample") if held else f"its {plural(ready.samples, 'training sample')}"
     if result.accuracy is None:
         outcome = f"has an RMS error of {result.error:.4g}" + " against its teacher" * result.is_against_teacher
+        was = f"{before.error:.4g}" if before else ""
     else:
-        outcome = (
-            f"agrees with its teacher {result.accuracy:.1%}"
-            if result.is_against_teacher
-            else f"is {result.accuracy:.1%} right"
-        )
+        share, was = f"{result.accuracy:.1%}", f"{before.accuracy or 0:.1%}" if before else ""
+        outcome = f"agrees with its teacher {share}" if result.is_against_teacher else f"is {share} right"
+    samples += f" ({was} before)" * bool(was)
     page.line(plain(f"Wrote {result.output}, which {outcome} on {samples}.", "bold"))
     page.line(dim(f"Measured on the saved file, from epoch {result.best_epoch} of {len(result.epochs)}."))
     page.line()
@@ -42,8 +44,8 @@ def show(page: Page, result: TrainResult) -> None:
     rows = [
         (
             str(i),
-            f"{e.loss:.4f}",
-            "" if e.validation_loss is None else f"{e.validation_loss:.4f}",
+            f"{e.loss:#.4g}",
+            "" if e.validation_loss is None else f"{e.validation_loss:#.4g}",
             "saved" * (i == result.best_epoch),
         )
         for i, e in enumerate(result.epochs, 1)

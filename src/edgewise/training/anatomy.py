@@ -8,16 +8,20 @@ import numpy as np
 
 from edgewise import ops, passes
 from edgewise.errors import InputError, ModelError, UnsupportedError
+from edgewise.formats.tflite.sparsity import Densified
 from edgewise.graph import Array, DType, Graph, Model, Node, Origin, TensorType, Value
 from edgewise.ops.batch_norm import BatchNorm
 from edgewise.ops.common import real_elements
 from edgewise.passes.cancel_transposes import cancel_transposes
 from edgewise.passes.dequantize import dequantize
 from edgewise.passes.differentiate import depending_on
+from edgewise.passes.editing import integers
 from edgewise.passes.fuse_layers import fuse_layers
 from edgewise.passes.inline import Inliner
 from edgewise.passes.merge_reshapes import merge_reshapes
+from edgewise.training.endings import trainable_outputs
 from edgewise.training.parameters import Layer, layers_of, untied
+from edgewise.training.unrolling import unroll
 from edgewise.units import plural
 
 
@@ -33,40 +37,46 @@ class Parameter:
     is_weight: bool = False
     is_statistic: bool = False
     """A batch norm's mean or variance, which follows the data instead of a gradient."""
+    mask: Array | None = None
+    """Of the elements that a sparse file has room for. The others stay zero."""
 
 
 class Anatomy:
     def __init__(self, model: Model, layers: str, *, live_norms: bool = False) -> None:
-        chosen = _chosen(layers_of(model.graph), layers)
-        constants = {value for layer in chosen for value in (*layer.weights, *layer.offsets)}
-        file = untied(model.graph, constants, may_add_nodes=model.format == "tflite")
+        constants = {v for layer in _chosen(layers_of(model.graph), layers) for v in layer.constants(live_norms=True)}
+        self.sparse = Densified(model.graph, constants)
+        if self.sparse.graph is not model.graph:
+            constants = {v for layer in _chosen(layers_of(self.sparse.graph), layers) for v in layer.constants()}
+        file = untied(self.sparse.graph, constants, may_add_nodes=model.format == "tflite")
         self.model = model.with_graph(file)
         single = for_one_sample(file)
         self.layers = _chosen(layers_of(single), layers)
-        trained = dict.fromkeys(value for layer in self.layers for value in (*layer.weights, *layer.offsets))
+        trained = dict.fromkeys(value for layer in self.layers for value in layer.constants(live_norms=live_norms))
         inliner = Inliner(single, trained, kept=(BatchNorm,))
-        whole = passes.prune(passes.fold_pads(_with_dense_layers(inliner.finished(), set(trained))))
+        whole = passes.prune(passes.fold_pads(_with_plain_layers(inliner.finished(), set(trained))))
         learning = depending_on(whole.nodes, trained)
         tail = [node for node in whole.nodes if not learning.isdisjoint(node.outputs)]
-        statistics = _statistics(tail, file) if live_norms else []
-        self.parameters = [
-            _parameter(value, tail, self.layers, value in statistics) for value in (*trained, *statistics)
-        ]
+        self.parameters = [self._parameter(value, tail) for value in trained]
+        known = {layer.node.origin for layer in self.layers}
+        self.left_out = [n for n in whole.nodes if layers == "all" and n.origin not in known and _has_weights(n)]
+        """Layers that should train, and cannot."""
 
         needed = dict.fromkeys(value for node in tail for value in node.operands)
         features = [value for value in needed if value not in learning and not value.is_constant and not value.is_state]
         before = [node for node in whole.nodes if learning.isdisjoint(node.outputs)]
         self.frozen = passes.prune(Graph(whole.inputs, features, before, whole.name))
         """From one sample to the tail's inputs."""
-        self.positions = [i for i, value in enumerate(whole.outputs) if value in learning and _is_real(value)]
+        scores, arranging = trainable_outputs(whole, learning)
+        self.positions = list(scores)
         """Of the outputs that training can change."""
-        outputs = [whole.outputs[i] for i in self.positions]
         given = {each.stored: each.variable for each in self.parameters}
-        self.twin, twins = dequantize(Graph(features, outputs, tail, whole.name), given)
-        self.twin.inputs = [*features, *given.values()]
+        twin, twins = dequantize(Graph(features, list(scores.values()), tail + arranging, whole.name), given)
+        self.twin = replace(unroll(twin), inputs=[*features, *given.values()])
         inlined = {own: inliner.current(value) for own, value in zip(file.mentioned(), single.mentioned(), strict=True)}
         self.twins = {own: twins[v] for own, v in inlined.items() if v in twins and v in learning and v not in given}
         """For each quantised tensor of the file that training changes, its value in `twin`."""
+        if live_norms:
+            _require_own_statistics(self.tail(), {each.variable for each in self.parameters if each.is_statistic})
 
     @property
     def features(self) -> list[Value]:
@@ -80,6 +90,24 @@ class Anatomy:
     def twin_holding(self, arrays: Mapping[Parameter, Array]) -> Graph:
         constants = {each.variable: Value.constant(array, each.variable.name) for each, array in arrays.items()}
         return replace(self.twin.substituted(constants), inputs=self.features)
+
+    def _parameter(self, stored: Value, tail: Sequence[Node]) -> Parameter:
+        tensor = stored.type
+        for node in tail:  # ONNX gives a constant its scales only as it dequantises it
+            if isinstance(node.op, ops.Reinterpret) and node.operands[0] is stored:
+                tensor = node.output.type
+        if not tensor.is_quantized and not tensor.dtype.is_float:
+            raise UnsupportedError(f"its weights '{stored.name}' are plain {tensor.dtype}; train the float or QDQ form")
+        owner = next((layer.node for layer in self.layers if stored in layer.weights), None)
+        return Parameter(
+            stored,
+            Value(TensorType(DType.FLOAT32, stored.shape), stored.name),
+            np.array(real_elements(Value(tensor, stored.name, stored.array)), np.float32),
+            getattr(owner.op, "channel_axis", None) if owner and stored in owner.operands else None,
+            is_weight=owner is not None,
+            is_statistic=any(stored in layer.statistics for layer in self.layers),
+            mask=self.sparse.pattern(stored),
+        )
 
 
 def _chosen(layers: list[Layer], choice: str) -> list[Layer]:
@@ -105,58 +133,30 @@ def for_one_sample(graph: Graph) -> Graph:
     return graph
 
 
-def _with_dense_layers(graph: Graph, trained: set[Value]) -> Graph:
-    """A product with one matrix of weights runs on the dense layer's kernels."""
+def _with_plain_layers(graph: Graph, trained: set[Value]) -> Graph:
+    """A product with one matrix of weights runs on the dense layer's kernels, and an embedding is a gather."""
     nodes = []
     for node in graph.nodes:
-        if (
-            isinstance(op := node.op, ops.MatMul)
-            and node.operands[1] in trained
-            and node.operands[1].rank == 2
-            and not op.transpose_a
-        ):
-            x, matrix = node.operands
+        op, weights = node.op, node.inputs[1] if len(node.inputs) == 2 and node.inputs[1] in trained else None
+        if weights and isinstance(op, ops.MatMul) and weights.rank == 2 and not op.transpose_a:
             if not op.transpose_b:
-                order, turned = (
-                    Value.constant(np.array([1, 0], np.int32)),
-                    Value(matrix.type.reshaped(matrix.shape[::-1])),
-                )
-                nodes.append(Node(ops.Transpose(), (matrix, order), (turned,), origin=node.origin))
-                matrix = turned
-            node = replace(node, op=ops.Dense(keep_dims=True), inputs=(x, matrix))
+                turned = Value(weights.type.reshaped(weights.shape[::-1]))
+                nodes.append(Node(ops.Transpose(), (weights, integers([1, 0])), (turned,), origin=node.origin))
+                weights = turned
+            node = replace(node, op=ops.Dense(keep_dims=True), inputs=(node.inputs[0], weights))
+        elif weights and isinstance(op, ops.EmbeddingLookup):
+            node = replace(node, op=ops.Gather(), inputs=node.inputs[::-1])
         nodes.append(node)
     return graph.with_nodes(nodes)
 
 
-def _statistics(tail: Sequence[Node], file: Graph) -> list[Value]:
-    values = [value for node in tail if isinstance(node.op, BatchNorm) for value in node.operands[3:]]
-    if not values:
+def _has_weights(node: Node) -> bool:
+    return ops.macs(node) > 0 and (bool(node.subgraphs) or any(v.is_constant and v.rank > 1 for v in node.operands))
+
+
+def _require_own_statistics(tail: Graph, statistics: set[Value]) -> None:
+    read = [value for node in tail.nodes if isinstance(node.op, BatchNorm) for value in node.operands[3:]]
+    if not read:
         raise InputError("the layers to train have no batch norm, as converters fold it away; leave it frozen")
-    if len(set(values)) < len(values) or not set(file.mentioned()).issuperset(values):
+    if len(set(read)) < len(read) or not statistics.issuperset(read):
         raise UnsupportedError("its batch norms share or compute their statistics; leave them frozen")
-    return values
-
-
-def _parameter(stored: Value, tail: Sequence[Node], layers: Sequence[Layer], is_statistic: bool) -> Parameter:
-    tensor = stored.type
-    for node in tail:  # ONNX gives a constant its scales only as it dequantises it
-        if isinstance(node.op, ops.Reinterpret) and node.operands[0] is stored:
-            tensor = node.output.type
-    if not tensor.is_quantized and not tensor.dtype.is_float:
-        raise UnsupportedError(f"its weights '{stored.name}' are plain {tensor.dtype}; train the float or QDQ form")
-    if (
-        stored.encoded is not None
-        and tensor.dtype.has_numpy
-        and any(n.kind == "DENSIFY" and stored in n.operands for n in tail)
-    ):
-        raise UnsupportedError(f"its weights '{stored.name}' are sparse; `edgewise fit` writes them out in full")
-    owner = next((layer.node for layer in layers if stored in layer.weights), None)
-    axis = getattr(owner.op, "channel_axis", None) if owner and stored in owner.operands else None
-    initial = np.array(real_elements(Value(tensor, stored.name, stored.array)), np.float32)
-    return Parameter(
-        stored, Value(TensorType(DType.FLOAT32, stored.shape), stored.name), initial, axis, bool(owner), is_statistic
-    )
-
-
-def _is_real(value: Value) -> bool:
-    return value.dtype.is_float or value.type.is_quantized

@@ -29,15 +29,11 @@ def load(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any]) -> dic
             record = json.loads(file.metadata()[_KEY])
             if record["version"] > VERSION:
                 raise InputError(f"{path}: this checkpoint is of version {record['version']}; upgrade edgewise")
-            if changed := [
-                name for name, setting in json.loads(json.dumps(run)).items() if record["run"][name] != setting
-            ]:
+            if changed := [name for name, setting in run.items() if record["run"][name] != setting]:
                 noun = changed[0].replace("_", " ")
                 raise InputError(f"{path}: this checkpoint is of a run with another {noun}; repeat that, or delete it")
             stored = {name: file.get_tensor(name).reshape(array.shape) for name, array in arrays.items()}
             progress = dict(record["progress"])
-    except FileNotFoundError:
-        raise InputError(f"{path}: there is no checkpoint to resume; check the path, or leave out --resume") from None
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
         raise InputError(f"{path}: this is not a whole checkpoint of edgewise; delete it, and start again") from None
     for name, array in arrays.items():

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgewise.data.datasets import DataSet
-from edgewise.errors import InputError, UnsupportedError
+from edgewise.errors import InputError
 from edgewise.formats.labels import labels_of, with_labels
 from edgewise.graph import Array, Model, Value
 from edgewise.training.heads import classes_of, head_of, with_head
 
 MAX_CLASSES = 100_000
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,15 @@ class Classes:
 def arrange_classes(model: Model, data: DataSet, *, new_head: bool, adds: bool) -> Classes:
     if not (new_head or adds or data.classes):
         return Classes(model, data.targets)
+    if set(data.classes) <= _SPLITS and len(data.classes) > 1:
+        raise InputError(f"the data's folders {', '.join(data.classes)} are parts of it, not classes; name one of them")
     old, (labels, *others) = classes_of(model), data.targets
     known = labels_of(model, old)
     if others:
         raise InputError("the data has several targets, and a head takes one; give only its labels")
     if new_head:
         names = list(data.classes or map(str, range(_count(labels))))
-        return _with_head(model, old, names, labels, kept=0, are_named=bool(data.classes))
+        return _with_head(model, names, labels, kept=0, are_named=bool(data.classes))
     if adds:
         names = known or [*map(str, range(old))]
         if labels.ndim > 1 and labels[0].size > 1:
@@ -43,21 +46,25 @@ def arrange_classes(model: Model, data: DataSet, *, new_head: bool, adds: bool) 
         added = [name for name in data.classes or map(str, range(old, _count(labels))) if name not in names]
         if not added:
             raise InputError("the model already has every class of the data; leave out --add-classes")
-        return _with_head(model, old, names + added, _renumbered(data, names + added), kept=old, are_named=True)
+        return _with_head(model, names + added, _renumbered(data, names + added), kept=old, are_named=True)
     if known and set(known).issuperset(data.classes):
         return Classes(model, [_renumbered(data, known)], known)
-    if len(data.classes) != old and (len(data.classes), old) != (2, 1):
+    if (len(data.classes), old) == (2, 1):
+        return Classes(model, data.targets, data.classes)
+    if len(data.classes) != old:
         raise InputError(f"it has {old} classes, and the data has {len(data.classes)}; use --new-head or --add-classes")
     return Classes(with_labels(model, old, data.classes), data.targets, data.classes)
 
 
 def _count(labels: Array) -> int:
     """Of the classes in one-hot rows, or in class numbers."""
+    if not labels.size or labels.dtype.kind not in "biuf":
+        raise InputError("the data has no labels that are numbers; number the classes from 0")
     if labels.dtype.kind == "f" and labels.ndim > 1 and labels.shape[-1] > 1:
         return int(labels.shape[-1])
     if labels.ndim == 2 and labels.shape[1] > 1 and labels.max() == 1:
         return int(labels.shape[1])
-    if labels.dtype.kind not in "biuf" or not 0 <= labels.min() <= labels.max() < MAX_CLASSES:
+    if not 0 <= labels.min() <= labels.max() < MAX_CLASSES:
         raise InputError(f"the labels are not class numbers from 0 to {MAX_CLASSES:,}; renumber them")
     return int(labels.max()) + 1
 
@@ -67,11 +74,9 @@ def _renumbered(data: DataSet, names: Sequence[str]) -> Array:
     return np.array([*map(names.index, data.classes), -1])[data.targets[0]] if data.classes else data.targets[0]
 
 
-def _with_head(model: Model, old: int, names: list[str], labels: Array, *, kept: int, are_named: bool) -> Classes:
+def _with_head(model: Model, names: list[str], labels: Array, *, kept: int, are_named: bool) -> Classes:
     if len(names) < 2:
-        raise InputError("the data has one class, and a classifier needs two; add a folder of other pictures")
-    if model.format == "coreml" and len(names) != old:
-        raise UnsupportedError(f"edgewise cannot change a Core ML model's {old} classes; train it as ONNX or TFLite")
-    changed = with_labels(with_head(model, len(names), keeps_old=bool(kept)), old, names)
+        raise InputError("the data has one class, and a classifier needs two; add samples of another")
+    changed = with_head(model, names, keeps_old=bool(kept))
     head = head_of(changed)
-    return Classes(changed, [labels], names if are_named else (), [*head.weights, *head.offsets], kept)
+    return Classes(changed, [labels], names if are_named else (), head.constants() if head else (), kept)

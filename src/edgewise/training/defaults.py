@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgewise import ops
-from edgewise.graph import Array, Model, Value
+from edgewise.graph import Array, Model, Node, Value
 from edgewise.passes.inline import inline
 from edgewise.training.anatomy import Parameter
+from edgewise.training.endings import is_score, last_operation
 from edgewise.training.learner import Pace
 from edgewise.units import ceil_div
 
@@ -19,27 +20,31 @@ STEPS, HEAD_STEPS = 1000, 5000
 ADAPTIVE = ("adam", "adamw", "rmsprop")
 """The optimisers whose steps are about as long as the rate, whatever the gradient."""
 EPOCHS = (5, 200)
-_CONVEYING = (ops.Reshaping, ops.Transpose, ops.Quantize, ops.Dequantize)
 
 
 def usual_loss(model: Model, targets: Sequence[Array]) -> str:
-    """By the last operator, and else by whether the targets look like classes."""
+    """By the last operator, and else by whether the targets look like classes. Outputs that differ get mse."""
     graph = inline(model.graph)
-    value, producers = (
-        next((v for v in graph.outputs if v.dtype.is_float or v.type.is_quantized), None),
-        graph.producers(),
-    )
-    while (last := value and producers.get(value)) and isinstance(last.op, _CONVEYING):
-        value = last.operands[0]
-    rows = np.asarray(targets[0][:256]) if targets else None
-    is_unit = rows is None or (rows.dtype.kind in "biuf" and bool(np.all((rows >= 0) & (rows <= 1))))
-    is_numbered = rows is not None and value is not None and rows[0].size < value.type.size
-    if last and isinstance(last.op, ops.Logistic) and (is_unit or is_numbered):
-        return "binary_cross_entropy"
-    if last and isinstance(last.op, ops.Softmax) and is_unit:
+    producers = graph.producers()
+    lasts = [last_operation(value, producers) for value in graph.outputs]
+    scored = [i for i, value in enumerate(graph.outputs) if is_score(value, lasts[i])]
+    given = [targets[i] for i in scored] if len(targets) == len(lasts) else [*targets, *[None] * len(scored)]
+    suited = {_suited(graph.outputs[i], lasts[i], each) for i, each in zip(scored, given, strict=False)}
+    return "mse" if len(suited) > 1 else next(iter(suited), "cross_entropy")
+
+
+def _suited(output: Value, last: Node | None, targets: Array | None) -> str:
+    op, rows = last and last.op, np.zeros(0) if targets is None else np.asarray(targets[:256])
+    if rows.dtype.kind not in "biuf":
         return "cross_entropy"
-    is_one_hot = rows is not None and is_unit and rows.ndim > 1 and rows.shape[-1] > 1 and np.allclose(rows.sum(-1), 1)
-    return "cross_entropy" if is_numbered or is_one_hot else "mse"
+    is_unit, is_whole = bool(np.all((rows >= 0) & (rows <= 1))), rows.size > 0 and bool(np.all(np.round(rows) == rows))
+    is_numbered = is_whole and rows[0].size < output.type.size
+    if isinstance(op, ops.Logistic) and (is_unit or is_numbered):
+        return "binary_cross_entropy"
+    is_one_hot = is_unit and rows.ndim > 1 and rows.shape[-1] > 1 and np.allclose(rows.sum(-1), 1)
+    if is_numbered or is_one_hot or (isinstance(op, ops.Softmax | ops.LogSoftmax) and is_unit):
+        return "cross_entropy"
+    return "binary_cross_entropy" if is_unit and rows.dtype.kind in "biu" else "mse"
 
 
 def usual_epochs(samples: int, batch_size: int, *, is_head_only: bool) -> int:

@@ -16,12 +16,11 @@ import numpy as np
 from edgewise.errors import InputError
 from edgewise.graph import Array
 from edgewise.training import checkpoints
-from edgewise.training.learner import Learner
+from edgewise.training.learner import DivergenceError, Learner
 from edgewise.training.optimizers import SCHEDULES
-from edgewise.training.step import Times
+from edgewise.training.step import Batch, Times
 from edgewise.units import ceil_div
 
-CHECKPOINT_SECONDS = 10.0
 WARM_UP = 0.05
 """The share of the steps over which the rate rises from nothing, unless the schedule is constant."""
 TIMED_EVERY = 16
@@ -56,6 +55,7 @@ class Course:
     patience: int
     """Epochs without a lower validation loss before it stops; 0 for never."""
     seed: int
+    checkpoint_seconds: float
 
 
 @dataclass(frozen=True)
@@ -67,95 +67,91 @@ class Examples:
     training: Array
     validation: Array
 
+    def batch(self, rows: Array) -> Batch:
+        return Batch(self.features, self.targets, rows)
+
 
 class Loop:
     def __init__(self, learner: Learner, examples: Examples, course: Course, checkpoint: Path, run: Mapping[str, Any]):
-        self.learner, self.examples, self.course, self.checkpoint, self._run = (
-            learner,
-            examples,
-            course,
-            checkpoint,
-            run,
-        )
+        """`run` names what must be the same for the checkpoint to apply."""
+        self.learner, self.examples, self.course = learner, examples, course
+        self._checkpoint, self._run, self._saved_at = checkpoint, run, time.monotonic()
         self.progress, self.times, self.timed_steps = Progress(), Times(), 0
-        self.per_epoch = ceil_div(len(examples.training), learner.method.batch_size)
-        self._best = {
-            f"best/{name}": array.copy() for name, array in learner.parameters.items() if len(examples.validation)
-        }
-        self._saved_at = -math.inf
+        self._all_steps = course.epochs * ceil_div(len(examples.training), learner.method.batch_size)
 
     def resume(self) -> None:
-        stored = checkpoints.load(self.checkpoint, self.learner.state | self._best, self._run)
+        stored = checkpoints.load(self._checkpoint, self.learner.state, self._run)
         try:
             self.progress = msgspec.convert(stored, Progress)
         except msgspec.ValidationError as error:
-            raise InputError(f"{self.checkpoint}: this checkpoint is damaged ({error}); delete it") from None
+            raise InputError(f"{self._checkpoint}: this checkpoint is damaged ({error}); delete it") from None
         self.learner.steps = self.progress.steps
 
     def run(self, report: Callable[[str, float], None]) -> None:
         """Leaves the learner with the parameters of the best epoch."""
-        progress, course, size = self.progress, self.course, self.learner.method.batch_size
+        progress = self.progress
         with _interrupts_deferred() as interrupted:
-            while len(progress.epochs) < course.epochs and not self._has_stalled():
-                order = np.random.default_rng([course.seed, len(progress.epochs)]).permutation(self.examples.training)
-                for first in range(len(progress.losses) * size, len(order), size):
+            while len(progress.epochs) < self.course.epochs and not self._has_stalled():
+                for rows in self._batches()[len(progress.losses) :]:
                     start = time.perf_counter()
-                    self._step(order[first : first + size])
-                    ms, loss = (time.perf_counter() - start) * 1e3, np.mean(progress.losses)
-                    title = f"Epoch {len(progress.epochs) + 1}: loss {loss:.4f}, {ms:.1f} ms a step"
-                    report(title, progress.steps / (course.epochs * self.per_epoch))
+                    self._step(rows)
+                    ms, loss = (time.perf_counter() - start) * 1e3, sum(progress.losses) / len(progress.losses)
+                    title = f"Epoch {len(progress.epochs) + 1}: loss {loss:#.4g}, {ms:.1f} ms a step"
+                    report(title, progress.steps / self._all_steps)
+                    if interrupted.is_set() or time.monotonic() >= self._saved_at + self.course.checkpoint_seconds:
+                        self._save(rows)
                     if interrupted.is_set():
-                        self._save()
                         raise KeyboardInterrupt
-                    if self._saved_at > 0 or first + size >= len(order):
-                        self._save(if_due=True)
                 self._end_epoch()
-        for name, array in self.learner.parameters.items() if self._best else ():
-            array[...] = self._best[f"best/{name}"]
+            self._save(self.examples.training[:1])
+            if interrupted.is_set():
+                raise KeyboardInterrupt
+        if len(self.examples.validation):
+            self.learner.copy("best", "parameter")
 
-    def _step(self, batch: Array) -> None:
+    def _batches(self) -> list[Array]:
+        """Of the epoch under way. Live batch norm fills up a short last one, whose statistics would be poor."""
+        method, rng = self.learner.method, np.random.default_rng([self.course.seed, len(self.progress.epochs)])
+        order, size = rng.permutation(self.examples.training), method.batch_size
+        if method.batch_norm == "live" and len(order) > size:
+            order = np.resize(order, ceil_div(len(order), size) * size)
+        return np.split(order, range(size, len(order), size))
+
+    def _step(self, rows: Array) -> None:
         progress, course = self.progress, self.course
-        done = (progress.steps + 0.5) / (course.epochs * self.per_epoch)
-        rate = (
-            course.rate
-            * SCHEDULES[course.schedule](done)
-            * (1 if course.schedule == "constant" else min(done / WARM_UP, 1))
-        )
-        is_timed = progress.steps % TIMED_EVERY == TIMED_EVERY - 1 or not self.timed_steps
-        loss = self.learner.learn(*self._batch(batch), rate, self.times if is_timed else None)
-        self.timed_steps += is_timed
+        done = min((progress.steps + 0.5) / self._all_steps, 1)
+        warmth = 1 if course.schedule == "constant" else min(done / WARM_UP, 1)
+        rate = course.rate * SCHEDULES[course.schedule](done) * warmth
+        times = self.times if progress.steps % TIMED_EVERY == TIMED_EVERY - 1 or not self.timed_steps else None
+        loss = self.learner.learn(self.examples.features, self.examples.targets, rate, times, rows)
+        self.timed_steps += times is not None
         progress.first_loss = loss if progress.first_loss is None else progress.first_loss
         progress.steps += 1
         progress.losses.append(loss)
 
-    def _batch(self, rows: Array) -> tuple[list[Array], list[Array]]:
-        targets = self.learner.targets([array[rows] for array in self.examples.targets], len(rows))
-        return [array[rows] for array in self.examples.features], targets
-
     def _end_epoch(self) -> None:
-        progress, held, size = self.progress, self.examples.validation, self.learner.method.batch_size
-        batches = [held[first : first + size] for first in range(0, len(held), size)]
-        losses = [self.learner.loss(*self._batch(batch)) for batch in batches]
-        loss = float(np.average(losses, weights=[*map(len, batches)])) if batches else None
+        progress, held = self.progress, self.examples.validation
+        loss = self.learner.loss(self.examples.batch(held)) if len(held) else None
         if loss is not None and not math.isfinite(loss):
-            cause = "lower the learning rate, and check the data for NaN"
-            raise InputError(f"{self.learner.label}: the validation loss is {loss} at step {progress.steps}; {cause}")
+            where = f"{self.learner.label}: the validation loss is {loss} at step {progress.steps}"
+            raise DivergenceError(f"{where}; lower the learning rate")
         earlier = [epoch.validation_loss or 0 for epoch in progress.epochs]
         progress.epochs.append(Epoch(float(np.mean(progress.losses)), loss))
         progress.losses = []
-        if loss is None or loss < min(earlier, default=math.inf):
+        if loss is None:
             progress.best_epoch = len(progress.epochs)
-            for name, array in self.learner.parameters.items() if self._best else ():
-                self._best[f"best/{name}"][...] = array
+        elif loss < min(earlier, default=math.inf):
+            progress.best_epoch = len(progress.epochs)
+            self.learner.copy("parameter", "best")
 
     def _has_stalled(self) -> bool:
         return 0 < self.course.patience <= len(self.progress.epochs) - self.progress.best_epoch
 
-    def _save(self, *, if_due: bool = False) -> None:
-        if if_due and time.monotonic() < self._saved_at + CHECKPOINT_SECONDS:
-            return
-        if all(np.isfinite(array).all() for array in self.learner.state.values()):  # or the last good one stays
-            checkpoints.save(self.checkpoint, self.learner.state | self._best, self._run, asdict(self.progress))
+    def _save(self, rows: Array) -> None:
+        """Only a state that still gives those rows a finite loss replaces the last good checkpoint."""
+        is_finite = all(np.isfinite(array).all() for array in self.learner.state.values())
+        if is_finite and math.isfinite(self.learner.loss(self.examples.batch(rows))):
+            checkpoints.save(self._checkpoint, self.learner.state, self._run, asdict(self.progress))
         self._saved_at = time.monotonic()
 
 

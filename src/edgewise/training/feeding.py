@@ -6,7 +6,7 @@ import numpy as np
 
 from edgewise.engine.feed import in_order
 from edgewise.errors import InputError
-from edgewise.graph import Array, Value
+from edgewise.graph import Array, Shape, Value
 from edgewise.ops.common import quantize
 from edgewise.units import format_shape
 
@@ -23,19 +23,23 @@ def as_samples(
     return arrays
 
 
+def without_units(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
 def _suit(value: Value, array: Array) -> Array:
     each = value.shape[1:] if value.shape[:1] == (1,) else value.shape
-    if array.ndim == 0 or array.shape[1:] not in (each, value.shape, each[:-1] if each[-1:] == (1,) else each):
+    if array.ndim == 0 or without_units(array.shape[1:]) != without_units(each):
         wanted, given = format_shape(each), format_shape(array.shape)
         raise InputError(f"input '{value.name}' takes Nx{wanted} for N samples, but the array is {given}; reshape it")
     array = array.reshape(len(array), *value.shape)
     if array.dtype.kind == "f" and value.type.is_quantized:
         if not np.isfinite(array).all():
             raise InputError(f"a sample for input '{value.name}' holds NaN or infinity; mend the data")
-        return quantize(array, value.type)
+        return np.ascontiguousarray(quantize(array, value.type))
     is_plain = not value.type.is_quantized and array.dtype.kind in ("fiub" if value.dtype.is_float else "iub")
     if array.dtype != value.dtype.numpy and not is_plain:
         raise InputError(
             f"input '{value.name}' is {value.dtype}, but the array is {array.dtype}; give that, or real numbers"
         )
-    return array.astype(value.dtype.numpy, copy=False)
+    return np.ascontiguousarray(array, value.dtype.numpy)

@@ -1,6 +1,6 @@
 """From a data set to what the loop reads: each sample through the frozen part, once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,11 @@ from edgewise.graph import Array
 from edgewise.training.classes import Classes
 from edgewise.training.epochs import Examples
 from edgewise.training.learner import Learner
-from edgewise.training.predicting import Predictor, as_real
+from edgewise.training.predicting import Predictor, taught
 from edgewise.training.rehearsal import rehearsed
+
+LOT_BYTES, LOT_SAMPLES = 2**20, 256
+"""Small samples are read some at a time, since each call costs more than their numbers do."""
 
 
 def gather(
@@ -30,39 +33,69 @@ def gather(
     """Also gives, for each row that is real, its place in the data set. Made-up rows come after those."""
     places: list[int] = []
 
-    def rows() -> Iterator[list[Array]]:
-        for index in range(len(data)):
-            report("Reading the samples", index / len(data))
-            if (inputs := data.inputs(index)) is not None:
-                places.append(index)
-                with located(f"sample {index}"):
-                    yield _row(learner, inputs, [each[index : index + 1] for each in classes.targets], teacher)
+    def rows(lot: Mapping[int, list[Array]]) -> list[Array]:
+        inputs = [np.concatenate(each) for each in zip(*lot.values(), strict=True)]
+        return _rows(learner, inputs, [each[list(lot)] for each in classes.targets], teacher)
 
-    arrays, count = spooled(rows(), folder), len(learner.anatomy.features)
+    def checked() -> Iterator[list[Array]]:
+        for lot in _lots(data, learner, report):
+            places.extend(lot)
+            try:
+                yield rows(lot)
+            except InputError:
+                for index in lot:  # to name the first that is to blame
+                    with located(f"sample {index}"):
+                        rows({index: lot[index]})
+                raise
+
+    arrays, count = spooled(checked(), folder), len(learner.anatomy.features)
     if not places:
         raise InputError("it holds no sample; give pictures in a folder for each class, or arrays with some rows")
-    order = np.random.default_rng(seed).permutation(len(places))
-    held = min(round(len(places) * validation), len(places) - 1)
-    examples = Examples(arrays[:count], arrays[count:], np.sort(order[held:]), np.sort(order[:held]))
+    examples = Examples(arrays[:count], arrays[count:], *_split(arrays[count], validation, seed))
     return places, _with_rehearsal(learner, examples, classes.kept, seed)
 
 
-def _row(learner: Learner, inputs: list[Array], targets: Sequence[Array], teacher: Predictor | None) -> list[Array]:
+def _lots(data: DataSet, learner: Learner, report: Callable[[str, float], None]) -> Iterator[dict[int, list[Array]]]:
+    anatomy, lot = learner.anatomy, dict[int, list[Array]]()
+    each = sum(v.type.nbytes for v in (*anatomy.frozen.inputs, *anatomy.features, *anatomy.twin.outputs))
+    for index in range(len(data)):
+        report("Reading the samples", index / len(data))
+        if (inputs := data.inputs(index)) is not None:
+            lot[index] = inputs
+        if lot and (len(lot) * each >= LOT_BYTES or len(lot) == LOT_SAMPLES or index == len(data) - 1):
+            yield lot
+            lot = {}
+
+
+def _rows(learner: Learner, inputs: list[Array], targets: Sequence[Array], teacher: Predictor | None) -> list[Array]:
     if any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in inputs):
         raise InputError("it holds NaN or infinity; mend or drop it")
     features = learner.features(inputs)
-    if teacher:
-        pairs = zip(learner.anatomy.frozen.inputs, inputs, strict=True)
-        with located(f"the teacher {teacher.model.label}"):
-            targets = teacher([as_real(value, a) if a.dtype == value.dtype.numpy else a for value, a in pairs])
-    learner.targets(targets, 1)  # so that a wrong one stops the run before it starts
+    targets = learner.targets(taught(learner, teacher, inputs) if teacher else targets, len(inputs[0]))
+    for loss, given in zip(learner.losses, targets, strict=True):
+        loss.targets(given)  # so that a wrong one stops the run before it starts
     return [*features, *targets]
+
+
+def _split(targets: Array, share: float, seed: int) -> tuple[Array, Array]:
+    """The rows to train on, and those to hold out. Each class gives its share, and a rare one gives last."""
+    order = np.random.default_rng(seed).permutation(len(targets))
+    if targets.dtype.kind in "biu" and targets.size == len(targets):
+        labels = targets.ravel()[order]
+        by_class = np.argsort(labels, kind="stable")
+        _, starts, counts = np.unique(labels[by_class], return_index=True, return_counts=True)
+        depth = (np.arange(len(labels)) - starts.repeat(counts) + 1) / counts.repeat(counts)
+        order = order[by_class][np.lexsort((by_class, depth))]
+    held = min(round(len(order) * share), len(order) - 1)
+    return np.sort(order[held:]), np.sort(order[:held])
 
 
 def _with_rehearsal(learner: Learner, examples: Examples, old_count: int, seed: int) -> Examples:
     """For the old classes of which the data has no sample."""
     if not old_count or not len(unseen := np.setdiff1d(np.arange(old_count), examples.targets[0])):
         return examples
+    if len(examples.features) > 1 or len(examples.targets) > 1:
+        raise InputError("the model's last layer is not all that its output reads; give samples of the old classes too")
     (features,), (labels,) = examples.features, examples.targets
     made, their_labels = rehearsed(learner, features[examples.training], unseen, old_count, seed)
     training = np.concatenate([examples.training, len(features) + np.arange(len(made))])

@@ -1,58 +1,73 @@
 """Another number of classes in a model's last layer."""
 
+import contextlib
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edgewise import ops
 from edgewise.errors import ModelError, UnsupportedError
+from edgewise.formats.labels import with_labels
+from edgewise.formats.tflite.sparsity import Densified
 from edgewise.graph import Array, Graph, Model, Node, Quantization, Value
 from edgewise.ops import rounding
 from edgewise.training.parameters import Layer, layers_of, untied
 
+_HEADS = (ops.Conv, ops.Dense, ops.MatMul)
 _LOGITS = (-16.0, 16.0)
 """A range for a quantised head that has not yet been calibrated."""
 
 
-def head_of(model: Model) -> Layer:
-    layers = layers_of(model.graph)
-    if (
-        not layers
-        or len(layers[-1].weights) != 1
-        or not isinstance(layers[-1].node.op, ops.Conv | ops.Dense | ops.MatMul)
-    ):
-        raise UnsupportedError("it does not end in a dense layer or a convolution; train it with the head that it has")
-    return layers[-1]
+def head_of(model: Model) -> Layer | None:
+    last = next(reversed(layers_of(model.graph)), None)
+    return last if last and len(last.weights) == 1 and isinstance(last.node.op, _HEADS) else None
 
 
 def classes_of(model: Model) -> int:
-    return head_of(model).node.output.shape[-1]
+    """Those of its head, or else the size of its first output."""
+    return head.node.output.shape[-1] if (head := head_of(model)) else model.graph.outputs[0].type.size
 
 
-def with_head(model: Model, classes: int, *, keeps_old: bool) -> Model:
+def with_head(model: Model, names: Sequence[str], *, keeps_old: bool) -> Model:
     """New classes start at zero, so that the first steps send no noise into the layers before them."""
-    head = head_of(model)
-    model = model.with_graph(
-        untied(model.graph, {*head.weights, *head.offsets}, may_add_nodes=model.format == "tflite")
-    )
-    head, old = head_of(model), classes_of(model)
-    (weights,) = head.weights
+    constants = _replaceable_head(model).constants()
+    model = model.with_graph(Densified(model.graph, constants).graph)
+    constants = _replaceable_head(model).constants()
+    model = model.with_graph(untied(model.graph, set(constants), may_add_nodes=model.format == "tflite"))
+    head, old, classes = _replaceable_head(model), classes_of(model), len(names)
+    (weights,), kept = head.weights, old * keeps_old
+    biases = {v: _with_rows(v, _last_axis(v, old), classes, kept) for v in head.offsets if old in v.shape}
     for axis in (axis for axis, size in enumerate(weights.shape) if size == old):
-        try:
-            changed = model.with_graph(_resized(model.graph, head, axis, classes, old * keeps_old))
-            if classes_of(changed) == classes:
+        new = {weights: _with_rows(weights, axis, classes, kept)} | biases
+        with contextlib.suppress(ModelError):
+            if model.format == "coreml":
+                from edgewise.formats.coreml.classes import with_classes
+
+                changed = with_classes(model, old, names, {value: each.array for value, each in new.items()})
+            else:
+                changed = with_labels(
+                    model.with_graph(_resized(model.graph, head, new, classes, kept)), old, names, kept
+                )
+            if classes_of(changed) == classes and not any(value.type.is_open for value in changed.graph.outputs):
                 return changed
-        except ModelError:
-            continue
     raise UnsupportedError(
         f"the operators around its last layer hold the number {old}; export it with {classes} classes"
     )
 
 
-def _resized(graph: Graph, head: Layer, axis: int, classes: int, kept: int) -> Graph:
-    old, (weights,) = head.node.output.shape[-1], head.weights
-    new = {weights: _with_rows(weights, axis, classes, kept)}
-    new |= {each: _with_rows(each, each.shape.index(old), classes, kept) for each in head.offsets if old in each.shape}
+def _replaceable_head(model: Model) -> Layer:
+    if (head := head_of(model)) is None or head.statistics:
+        raise UnsupportedError("it does not end in a dense layer or a convolution; train it with the head that it has")
+    return head
+
+
+def _last_axis(value: Value, size: int) -> int:
+    return value.rank - 1 - value.shape[::-1].index(size)
+
+
+def _resized(graph: Graph, head: Layer, constants: Mapping[Value, Value], classes: int, kept: int) -> Graph:
+    old, (weights,), new = head.node.output.shape[-1], head.weights, dict(constants)
     reached, nodes, producers = set(new), [], graph.producers()
     for node in graph.nodes:
         if not reached.isdisjoint(node.operands):

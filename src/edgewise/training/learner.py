@@ -1,7 +1,7 @@
 """The state of a training run, and its step. `Trainer` and the loop over a data set both drive this."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -20,7 +20,7 @@ from edgewise.training.feeding import as_samples
 from edgewise.training.graphs import Clipping, Forward, Update, scalar
 from edgewise.training.losses import LOSSES
 from edgewise.training.optimizers import OPTIMIZERS
-from edgewise.training.step import Step, Times, zeros_like
+from edgewise.training.step import Batch, Step, Times, zeros_like
 from edgewise.training.writing import trained_model
 from edgewise.units import parse_size
 
@@ -29,6 +29,10 @@ CALIBRATION_SAMPLES = 128
 Pace = Callable[[Parameter], Array | None]
 """Gives what a parameter's rate is multiplied by, in a shape that broadcasts against it."""
 T = TypeVar("T")
+
+
+class DivergenceError(InputError):
+    """A loss or a weight that is no longer finite."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +50,8 @@ class Method:
     clip_norm: float | None = None
     clip_value: float | None = None
     batch_norm: Literal["frozen", "live"] = "frozen"
+    imitates: bool = False
+    """The targets are a teacher's outputs."""
 
     def __post_init__(self) -> None:
         choose(LOSSES, self.loss, "loss")
@@ -55,6 +61,8 @@ class Method:
         require_within("batch size", self.batch_size, 1, 2**24)
         require_within("label smoothing", self.label_smoothing, 0, 1)
         require_within("momentum", self.momentum, 0, 0.9999)
+        if self.momentum is not None and not OPTIMIZERS[self.optimizer].takes_momentum:
+            raise InputError(f"the optimizer {self.optimizer} has no momentum; leave it out, or choose another")
         require_within("weight decay", self.weight_decay, 0)
         require_within("clipping norm", self.clip_norm, 0)
         require_within("clipping value", self.clip_value, 0)
@@ -82,7 +90,10 @@ class Learner:
         ram: int | str | None,
         pace: Pace = lambda _: None,
         label: str = "",
+        *,
+        keeps_best: bool = False,
     ) -> None:
+        """If it `keeps_best`, it has room within `ram` for a second copy of the parameters."""
         model.require_weights()
         self.model, self.method, self.label, self.steps = model, method, label or model.label, 0
         self._setting, self._is_live = Setting(jit.host(), checked_threads(threads)), method.batch_norm == "live"
@@ -94,22 +105,36 @@ class Learner:
             self.anatomy = Anatomy(model, method.layers, live_norms=self._is_live)
             self._tail = self.anatomy.tail()
             producers = self._tail.producers()
-            self.losses = [LOSSES[method.loss](each, producers, method.label_smoothing) for each in self._tail.outputs]
+            loss = LOSSES[method.loss]
+            self.losses = [
+                loss(v, producers, method.label_smoothing, imitates=method.imitates) for v in self._tail.outputs
+            ]
             if not self.losses:
                 raise UnsupportedError("none of its outputs is a real number that the weights decide; train its scores")
             self._update = self._update_rule(pace)
-            slots = [slot for each in self._update.slots.values() for slot in each]
-            self._state = zeros_like(
-                [*(each.variable for each in self.anatomy.parameters), *slots, *self._update.scalars]
-            )
-            limit = parse_size(ram) if isinstance(ram, str) else ram
-            self.step = sizing.fitted(self._new_step, self._tail, method.batch_size, limit, mixes_samples=self._is_live)
-        self._last_step, self._frozen = self.step, Session(self._setting)
-        self.parameters = {f"parameter/{i}": self._state[p.variable] for i, p in enumerate(self.anatomy.parameters)}
-        self.state = self.parameters | {f"slot/{i}/{slot.name}": self._state[slot] for i, slot in enumerate(slots)}
+            variables = [each.variable for each in self.anatomy.parameters]
+            named = {f"parameter/{i}": value for i, value in enumerate(variables)}
+            named |= {f"{s.name}/{i}": s for i, v in enumerate(variables) for s in self._update.slots.get(v, ())}
+            named |= {f"best/{i}": Value(value.type) for i, value in enumerate(variables) if keeps_best}
+            self._state = zeros_like([*named.values(), *self._update.scalars])
+            self._ram = parse_size(ram) if isinstance(ram, str) else ram
+            self._steps: dict[int, Step] = {}
+            self.step = self._fitted(method.batch_size)
+        self._frozen = Session(self._setting)
+        self.state = {name: self._state[value] for name, value in named.items()}
         """Every array that a later step depends on."""
         for each in self.anatomy.parameters:
             self._state[each.variable][...] = each.initial
+
+    def warnings(self) -> Iterator[str]:
+        """Those that need no data."""
+        yield from dict.fromkeys(filter(None, (loss.warning for loss in self.losses)))
+        if names := ", ".join({node.kind: str(node) for node in reversed(self.anatomy.left_out)}.values()):
+            yield f"edgewise cannot train the weights of {names}, so they stay as they are"
+
+    def copy(self, source: Literal["parameter", "best"], target: Literal["parameter", "best"]) -> None:
+        for i in range(len(self.anatomy.parameters)):
+            self.state[f"{target}/{i}"][...] = self.state[f"{source}/{i}"]
 
     def features(self, inputs: Feed) -> list[Array]:
         """What the frozen part makes of each sample."""
@@ -124,43 +149,53 @@ class Learner:
         return [np.stack(each) for each in zip(*results, strict=True)]
 
     def targets(self, given: Sequence[Array], samples: int) -> list[Array]:
-        """From an array for each output, or for each that training can change."""
+        """One for each loss: from an array for each output, or for each that training can change."""
         positions, outputs = self.anatomy.positions, len(self.model.graph.outputs)
         if isinstance(given, np.ndarray) or len(given) not in (len(positions), outputs):
             raise InputError(f"the targets must be a list of {len(positions)}, an array for each output")
         arrays = [np.atleast_1d(given[i]) for i in (positions if len(given) == outputs else range(len(given)))]
         if wrong := [len(array) for array in arrays if len(array) != samples]:
             raise InputError(f"there are {samples} samples but {wrong[0]} targets; give one for each")
-        return [loss.targets(array) for loss, array in zip(self.losses, arrays, strict=True)]
+        return arrays
 
     def learn(
-        self, features: Sequence[Array], targets: Sequence[Array], rate: float, times: Times | None = None
+        self,
+        features: Sequence[Array],
+        targets: Sequence[Array],
+        rate: float,
+        times: Times | None = None,
+        rows: Array | None = None,
     ) -> float:
-        """Gives the loss before the update. If that is not finite, nothing has changed."""
-        samples, step = len(features[0]), self.step
-        if self._is_live and samples != step.samples:  # spare places would count in the statistics
-            is_new = samples != self._last_step.samples
-            step = self._last_step = self._new_step(samples, step.stretches) if is_new else self._last_step
+        """From those rows, or all. Gives the loss before the update; if that is not finite, nothing has changed."""
+        batch = Batch(features, targets, np.arange(len(features[0])) if rows is None else rows)
+        if self._is_live and len(batch) != self.step.samples:  # spare places would count in the statistics
+            with located(self.label):
+                self.step = self._fitted(len(batch))
         statistics = {p.variable: self._state[p.variable].copy() for p in self.anatomy.parameters if p.is_statistic}
-        loss = step.gradients(features, targets, self._weights(samples), times)
+        loss = self.step.gradients(batch, self._weights(len(batch)), times)
         if not math.isfinite(loss):
             for value, array in statistics.items():
                 self._state[value][...] = array
-            is_data = any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in features)
-            remedy = "a sample holds NaN or infinity, so mend the data" if is_data else "lower the learning rate"
-            raise InputError(f"{self.label}: the loss is {loss} at step {self.steps + 1}; {remedy}")
+            is_data = any(a.dtype.kind == "f" and not np.isfinite(a[batch.rows]).all() for a in features)
+            remedy = "lower the learning rate" if self.steps else "check the scale of the inputs"
+            remedy = "a sample holds NaN or infinity, so mend the data" if is_data else remedy
+            raise DivergenceError(f"{self.label}: the loss is {loss} at step {self.steps + 1}; {remedy}")
         self.steps += 1
         for value, number in zip(self._update.scalars, (rate, *self._optimizer.scalars(self.steps)), strict=True):
             self._state[value][...] = number
-        step.update(times)
+        self.step.update(times)
         return loss
 
-    def loss(self, features: Sequence[Array], targets: Sequence[Array]) -> float:
-        return self.step.loss(self.step.predict(features), targets, self._weights(len(features[0])))
+    def loss(self, batch: Batch) -> float:
+        """Its scale is that of a step's, however many samples there are."""
+        share = 1 if self.method.reduction == "mean" else min(self.method.batch_size / len(batch), 1)
+        return self.step.loss(batch, self._weights(len(batch))) * share
 
     def trained(self, calibration: Sequence[Sequence[Array]]) -> Model:
         """`calibration` holds the features of some samples."""
         arrays = {each: self._state[each.variable].copy() for each in self.anatomy.parameters}
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise DivergenceError(f"{self.label}: step {self.steps} left NaN in the weights; lower the learning rate")
         with located(self.label):
             return trained_model(self.anatomy, arrays, calibration, self._setting.threads) if self.steps else self.model
 
@@ -170,9 +205,18 @@ class Learner:
     def _update_rule(self, pace: Pace) -> Update:
         learning = [each for each in self.anatomy.parameters if not each.is_statistic]
         slots = {p.variable: [Value(p.variable.type, name) for name in self._optimizer.slots] for p in learning}
-        paces = {p.variable: Value.constant(np.asarray(f, np.float32)) for p in learning if (f := pace(p)) is not None}
+        factors = {p.variable: [f for f in (pace(p), p.mask) if f is not None] for p in learning}
+        paces = {value: Value.constant(np.asarray(math.prod(f), np.float32)) for value, f in factors.items() if f}
         scalars = [scalar("rate"), *(scalar("correction") for _ in self._optimizer.scalars(1))]
         return Update(self._optimizer, Clipping(self.method.clip_norm, self.method.clip_value), scalars, slots, paces)
+
+    def _fitted(self, batch: int) -> Step:
+        """Live batch norm needs one for each size of batch. A full one's is kept too, unless memory is bounded."""
+        step = self._steps.get(batch)
+        step = step or sizing.fitted(self._new_step, self._tail, batch, self._ram, mixes_samples=self._is_live)
+        full = self.method.batch_size
+        self._steps = {size: s for size, s in self._steps.items() if size == full and self._ram is None} | {batch: step}
+        return step
 
     def _new_step(self, samples: int, stretches: int = 1) -> Step:
         forward = Forward(self._tail, len(self.anatomy.features), [loss.scores for loss in self.losses], samples)

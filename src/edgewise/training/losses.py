@@ -1,5 +1,6 @@
 """Losses. Each finds the tensor that it should read, and gives its value in NumPy and its gradient as a formula."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,10 +13,12 @@ from edgewise.errors import InputError
 from edgewise.graph import Array, Node, Operator, Value
 from edgewise.ops.algebra import Term
 from edgewise.ops.common import integers
+from edgewise.training.feeding import without_units
 from edgewise.units import format_shape
 
 _MARGIN = 1e-7
 """Keeps a probability away from 0 and 1."""
+_SQUASHING = (ops.Softmax, ops.LogSoftmax, ops.Logistic)
 
 
 class Loss(ABC):
@@ -24,15 +27,22 @@ class Loss(ABC):
     absorbs: ClassVar[tuple[type[Operator], ...]] = ()
     """A last operator of these kinds is worked into the loss, where the two derivatives cancel."""
 
-    def __init__(self, output: Value, producers: Mapping[Value, Node], smoothing: float = 0.0) -> None:
-        self.output, self.scores, self.smoothing = output, output, smoothing
+    def __init__(
+        self, output: Value, producers: Mapping[Value, Node], smoothing: float = 0.0, *, imitates: bool = False
+    ) -> None:
+        """If it `imitates`, its targets are another model's outputs, of the same kind as this one's."""
+        self.output, self.smoothing, self.imitates = output, smoothing, imitates
         self._movements: list[Node] = []
-        while (last := producers.get(self.scores)) and isinstance(last.op, ops.Reshaping | ops.Transpose):
-            self.scores = last.operands[0]
+        value = output
+        while (last := producers.get(value)) and isinstance(last.op, ops.Reshaping | ops.Transpose):
+            value = last.operands[0]
             self._movements.append(last)
         self.last = last and last.op
+        if not isinstance(self.last, _SQUASHING):  # then a reshape that regroups the numbers says what a row is
+            self._movements = list(itertools.takewhile(_keeps_axes, self._movements))
+            value = self._movements[-1].operands[0] if self._movements else output
         self.is_fused = isinstance(self.last, self.absorbs)
-        self.scores = last.operands[0] if last and self.is_fused else self.scores
+        self.scores = last.operands[0] if last and self.is_fused else value
         self.classes = next((size for size in reversed(self.scores.shape) if size > 1), 1)
         self.rows = self.scores.type.size // self.classes
 
@@ -53,10 +63,18 @@ class Loss(ABC):
         """Of the total."""
 
     def targets(self, given: Array) -> Array:
-        return self.dense(given)
+        """As `total` and `gradient` take them."""
+        return self.wanted(given)
+
+    def wanted(self, given: Array) -> Array:
+        """Before any smoothing."""
+        return self.found(given) if self.imitates else self.dense(given)
+
+    def found(self, outputs: Array) -> Array:
+        """A model's outputs, in the shape and on the scale of the targets. Some models give only class numbers."""
+        return self.dense(outputs) if self._are_labels(outputs) else self.as_targets(self.dense(outputs))
 
     def as_targets(self, outputs: Array) -> Array:
-        """The model's own outputs, on the scale of the targets."""
         return outputs
 
     def dense(self, given: Array) -> Array:
@@ -64,14 +82,17 @@ class Loss(ABC):
         samples, each = len(given), math.prod(given.shape[1:])
         if given.dtype.kind not in "biuf" or not np.isfinite(given).all():
             raise InputError("the targets are not all finite numbers; check how they were made")
-        if each == self.rows and self.classes > 1:
+        if self._are_labels(given):
             dense = self._one_hot(given.reshape(samples, each))
-        elif _without_units(given.shape[1:]) in (_without_units(self.output.shape), (self.output.type.size,)):
+        elif without_units(given.shape[1:]) in (without_units(self.output.shape), (self.output.type.size,)):
             dense = self._moved_back(given.reshape(samples, *self.output.shape))
         else:
             each_is, wanted = format_shape(given.shape[1:]), format_shape(self.output.shape)
             raise InputError(f"each target is {each_is}, but the output is {wanted}; give that shape, or class numbers")
         return dense.reshape(samples, self.rows, self.classes).astype(np.float32)
+
+    def _are_labels(self, given: Array) -> bool:
+        return math.prod(given.shape[1:]) == self.rows and self.classes > 1
 
     def _one_hot(self, labels: Array) -> Array:
         if len(wrong := labels[(labels < 0) | (labels >= self.classes) | (labels % 1 != 0)]):
@@ -87,8 +108,10 @@ class Loss(ABC):
         return targets
 
 
-def _without_units(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size for size in shape if size != 1)
+def _keeps_axes(node: Node) -> bool:
+    return isinstance(node.op, ops.Transpose) or without_units(node.operands[0].shape) == without_units(
+        node.output.shape
+    )
 
 
 def _probabilities(targets: Array) -> Array:
@@ -126,7 +149,7 @@ class CrossEntropy(Loss):
         return "the output has one class, so cross_entropy is always 0" if self.classes == 1 else None
 
     def targets(self, given: Array) -> Array:
-        return _probabilities(self.dense(given)) * (1 - self.smoothing) + self.smoothing / self.classes
+        return _probabilities(self.wanted(given)) * (1 - self.smoothing) + self.smoothing / self.classes
 
     def as_targets(self, outputs: Array) -> Array:
         is_probability = isinstance(self.last, ops.Softmax)
@@ -146,7 +169,7 @@ class BinaryCrossEntropy(Loss):
     absorbs = (ops.Logistic,)
 
     def targets(self, given: Array) -> Array:
-        return _probabilities(self.dense(given)) * (1 - self.smoothing) + self.smoothing / 2
+        return _probabilities(self.wanted(given)) * (1 - self.smoothing) + self.smoothing / 2
 
     def as_targets(self, outputs: Array) -> Array:
         return outputs if isinstance(self.last, ops.Logistic | ops.Softmax) else np.exp(-np.logaddexp(0, -outputs))

@@ -18,6 +18,7 @@ class Optimizer(ABC):
     momentum: float | None = None
     """How much of the past a direction keeps, where it is not the method's usual figure."""
     usual_rate: ClassVar[float] = 1e-3
+    takes_momentum: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -113,6 +114,7 @@ class Adagrad(Optimizer):
     """Duchi, Hazan and Singer, 2011."""
 
     usual_rate = 1e-2
+    takes_momentum = False
     slots = ("squares",)
 
     def direction(self, w: Term, g: Term, slots: Sequence[Term], scalars: Sequence[Term]) -> tuple[Term, list[Term]]:
@@ -126,6 +128,7 @@ class Adadelta(Optimizer):
     """Zeiler, 2012, with rho 0.95 and epsilon 1e-6."""
 
     usual_rate = 1.0
+    takes_momentum = False
     slots = ("square", "square_of_change")
 
     def direction(self, w: Term, g: Term, slots: Sequence[Term], scalars: Sequence[Term]) -> tuple[Term, list[Term]]:

@@ -9,9 +9,10 @@ from edgewise import ops
 from edgewise.graph import Graph, Node, Value
 from edgewise.ops.batch_norm import BatchNorm
 from edgewise.passes.inline import Inliner
+from edgewise.training.unrolling import cell_parameters
 
 _WEIGHTED = (ops.Conv, ops.DepthwiseConv, ops.Dense, ops.TransposeConv, ops.MatMul)
-_CONVEYING = (ops.Reshaping, ops.View, ops.Dequantize, ops.Quantize, ops.Cast)
+_CONVEYING = (ops.Reshaping, ops.View, ops.Dequantize, ops.Quantize, ops.Cast, ops.Pad, ops.Gather, ops.SplitBySizes)
 """Their result is their first input's numbers, moved or stored otherwise."""
 
 
@@ -22,6 +23,11 @@ class Layer(NamedTuple):
     """The file's own constants, as are the others."""
     offsets: list[Value]
     """Its bias, and the scale and shift of a batch norm that follows."""
+    statistics: list[Value]
+    """That batch norm's mean and variance."""
+
+    def constants(self, *, live_norms: bool = False) -> list[Value]:
+        return [*self.weights, *self.offsets, *self.statistics * live_norms]
 
 
 def layers_of(graph: Graph) -> list[Layer]:
@@ -31,16 +37,21 @@ def layers_of(graph: Graph) -> list[Layer]:
     sums: dict[Value, Layer] = {}
 
     def sources(*values: Value) -> list[Value]:
-        return [source for value in values for source in _sources(value, inliner) if source in own]
+        return list(dict.fromkeys(source for value in values for source in _sources(value, inliner) if source in own))
 
     for node in inliner.nodes:
         constants = [value for value in node.operands[isinstance(node.op, ops.TransposeConv) :] if value.is_constant]
         before = next((sums[value] for value in node.operands if value in sums), None)
-        is_table = isinstance(node.op, ops.Gather) and node.operands[0].is_constant and node.output.dtype.is_float
-        if (isinstance(node.op, _WEIGHTED) or is_table) and (weights := sources(*constants[:1])):
-            layers.append(sums.setdefault(node.output, Layer(node, weights, sources(*constants[1:]))))
+        if _is_table(node) and (weights := sources(*constants[:1])):
+            layers.append(Layer(node, weights, [], []))
+        elif isinstance(node.op, _WEIGHTED) and (weights := sources(*constants[:1])):
+            layers.append(sums.setdefault(node.output, Layer(node, weights, sources(*constants[1:]), [])))
+        elif (cell := cell_parameters(node)) and (weights := sources(*cell[0])):
+            terms = [term for value in cell[1] for term in _terms(value, inliner)]
+            layers.append(Layer(node, weights, sources(*terms), []))
         elif isinstance(node.op, BatchNorm) and layers:
             layers[-1].offsets.extend(sources(*node.operands[1:3]))
+            layers[-1].statistics.extend(sources(*node.operands[3:]))
         elif before and isinstance(node.op, ops.Reshaping | ops.Transpose):
             sums[node.output] = before
         elif before and isinstance(node.op, ops.Add) and not before.offsets:  # a bias as an operator of its own
@@ -50,11 +61,27 @@ def layers_of(graph: Graph) -> list[Layer]:
     return layers
 
 
+def _is_table(node: Node) -> bool:
+    """An embedding: rows of real numbers, which the input picks from."""
+    if not isinstance(node.op, ops.Gather | ops.EmbeddingLookup):
+        return False
+    table = node.operands[isinstance(node.op, ops.EmbeddingLookup)]
+    return table.is_constant and table.rank > 1 and (node.output.dtype.is_float or node.output.type.is_quantized)
+
+
+def _terms(bias: Value, inliner: Inliner) -> list[Value]:
+    """ONNX gives a cell two biases, which add up."""
+    node = inliner.folded.get(bias)
+    return node.operands if node and isinstance(node.op, ops.Add) else [bias]
+
+
 def _sources(value: Value, inliner: Inliner) -> Iterator[Value]:
     if (node := inliner.folded.get(value)) is None:
         yield value
-    elif isinstance(node.op, (*_CONVEYING, ops.Concat)):
-        for operand in node.operands if isinstance(node.op, ops.Concat) else node.operands[:1]:
+    elif isinstance(node.op, _CONVEYING):
+        yield from _sources(node.operands[0], inliner)
+    elif isinstance(node.op, ops.Concat | ops.Stack | ops.Split):
+        for operand in node.operands[isinstance(node.op, ops.Split) :]:
             yield from _sources(operand, inliner)
 
 

@@ -1,17 +1,19 @@
 """Running a whole model as its file has it: a teacher, or the file that training wrote."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from edgewise.engine import Engine
-from edgewise.errors import located
-from edgewise.graph import Array, Model, Value
+from edgewise.errors import InputError, located
+from edgewise.graph import Array, Model, Shape, Value
 from edgewise.ops.common import real_elements
 from edgewise.training.anatomy import for_one_sample
-from edgewise.training.feeding import as_samples
+from edgewise.training.feeding import as_samples, without_units
 from edgewise.training.learner import Learner
 from edgewise.training.losses import BinaryCrossEntropy, CrossEntropy
+from edgewise.units import plural
 
 
 class Predictor:
@@ -22,31 +24,60 @@ class Predictor:
             self._engine = Engine(model.with_graph(self.graph), threads)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        """The outputs as real numbers, for a batch of one sample. Each has a leading axis for it."""
-        self._engine.reset()
-        outputs = self._engine.run([array[0] for array in as_samples(self.graph.inputs, inputs, {})])
-        return [as_real(value, array)[None] for value, array in zip(self.graph.outputs, outputs, strict=True)]
+        """The outputs, with quantised ones as real numbers. Each has a leading axis for the samples."""
+        results = []
+        for sample in zip(*as_samples(self.graph.inputs, inputs, {}), strict=True):
+            self._engine.reset()
+            results.append([*map(as_real, self.graph.outputs, self._engine.run(sample))])
+        return [np.stack(each) for each in zip(*results, strict=True)]
 
 
 def as_real(value: Value, array: Array) -> Array:
-    return real_elements(Value(value.type.reshaped(array.shape), data=array))
+    return real_elements(Value(value.type.reshaped(array.shape), data=array)) if value.type.is_quantized else array
 
 
-def agreement(
-    learner: Learner, saved: Predictor, inputs: Iterable[Sequence[Array]], targets: Sequence[Array]
-) -> tuple[float | None, float]:
-    """The share of its first output's classes that a model gets right, if it has classes; and the RMS of its errors."""
+def taught(learner: Learner, teacher: Predictor, inputs: Sequence[Array]) -> list[Array]:
+    """The teacher's outputs for the learner's inputs. The two may differ in number format and in layout."""
+    own, theirs = learner.anatomy.frozen.inputs, teacher.graph.inputs
+    with located(f"the teacher {teacher.model.label}"):
+        if len(own) != len(theirs):
+            raise InputError(f"it takes {plural(len(theirs), 'input')}, not {len(own)}; name one that takes the same")
+        reals = [as_real(v, a) if a.dtype == v.dtype.numpy else a for v, a in zip(own, inputs, strict=True)]
+        outputs = teacher([_arranged(array, value.shape) for array, value in zip(reals, theirs, strict=True)])
+        if len(outputs) != len(learner.model.graph.outputs):  # as a Core ML classifier has a label beside its scores
+            outputs = [each for each in outputs if each.dtype.kind == "f"]
+        pairs = zip(learner.targets(outputs, len(inputs[0])), learner.losses, strict=True)
+        return [_arranged(array, loss.output.shape) for array, loss in pairs]
+
+
+def _arranged(samples: Array, shape: Shape) -> Array:
+    """With the channels moved to the other end, if that gives each sample the shape."""
+    if len(shape) > 2 and without_units(samples.shape[1:]) != without_units(shape):
+        for source, target in ((-1, 1), (1, -1)):
+            given = np.moveaxis(np.empty(shape, []), target, source).shape
+            if without_units(samples.shape[1:]) == without_units(given):
+                return np.moveaxis(samples.reshape(-1, *given[1:]), source, target)
+    return samples
+
+
+@dataclass(frozen=True)
+class Score:
+    accuracy: float | None
+    """The share of its first output's classes that a model gets right, if it has classes."""
+    error: float
+    """The root mean square of that output less the targets."""
+
+
+def score(learner: Learner, model: Predictor, samples: Iterable[tuple[Sequence[Array], Array]]) -> Score:
+    """Each sample has its inputs, and the target of the learner's first loss."""
     loss, position = learner.losses[0], learner.anatomy.positions[0]
     right, squares, is_one_hot = [], [], []
-    for row, sample in enumerate(inputs):
-        found = loss.dense(saved(sample)[position])
-        wanted = loss.dense(targets[position if len(targets) == len(saved.graph.outputs) else 0][row : row + 1])
-        found = loss.as_targets(found)
-        is_yes_or_no = isinstance(loss, BinaryCrossEntropy) and (loss.classes == 1 or np.any(wanted.sum(-1) != 1))
-        right.append(
-            np.mean((found > 0.5) == (wanted > 0.5) if is_yes_or_no else found.argmax(-1) == wanted.argmax(-1))
-        )
+    for inputs, target in samples:
+        found, wanted = loss.found(model(inputs)[position]), loss.wanted(target)
         is_one_hot.append(np.all((wanted.max(-1) == 1) & (wanted.sum(-1) == 1)))
+        is_yes_or_no = isinstance(loss, BinaryCrossEntropy) and (loss.classes == 1 or not is_one_hot[-1])
+        agrees = (found > 0.5) == (wanted > 0.5) if is_yes_or_no else found.argmax(-1) == wanted.argmax(-1)
+        right.append(np.mean(agrees))
         squares.append(np.mean(np.square(found - wanted, dtype=np.float64)))
     has_classes = isinstance(loss, CrossEntropy | BinaryCrossEntropy) or (loss.classes > 1 and all(is_one_hot))
-    return float(np.mean(right)) if has_classes else None, float(np.sqrt(np.mean(squares)))
+    return Score(float(np.mean(right)) if has_classes else None, float(np.sqrt(np.mean(squares))))

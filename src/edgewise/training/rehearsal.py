@@ -5,9 +5,11 @@ import numpy as np
 from edgewise.graph import Array, Value
 from edgewise.ops.common import real_elements, store
 from edgewise.training.learner import Learner
+from edgewise.units import ceil_div
 
 PUSHES = 30
 CONFIDENCE = 0.999
+PROBES_AT_ONCE = 256
 
 
 def rehearsed(learner: Learner, features: Array, classes: Array, old_count: int, seed: int) -> tuple[Array, Array]:
@@ -34,6 +36,11 @@ def rehearsed(learner: Learner, features: Array, classes: Array, old_count: int,
 def _old_head(learner: Learner, feature: Value, size: int, classes: int) -> tuple[Array, Array]:
     """As a matrix and a bias, found by showing it each feature alone, whatever form the file gives it."""
     step = feature.type.scale if feature.type.is_quantized else 1
-    probes = np.concatenate([np.zeros((1, size)), np.eye(size) * step]).reshape(-1, *feature.shape)
-    scores = learner.step.predict([store(probes, feature.type.reshaped(probes.shape))])[0][:, 0, :classes]
-    return (scores[1:] - scores[0]) / step, scores[0]
+
+    def scores(units: Array) -> Array:
+        probes = ((units[:, None] == np.arange(size)) * np.float32(step)).reshape(-1, *feature.shape)
+        return learner.step.predict([store(probes, feature.type.reshaped(probes.shape))])[0][:, 0, :classes]
+
+    units = np.arange(-1, size)  # the first shows it none
+    found = np.concatenate([*map(scores, np.array_split(units, ceil_div(len(units), PROBES_AT_ONCE)))])
+    return (found[1:] - found[0]) / step, found[0]

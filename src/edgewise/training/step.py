@@ -1,8 +1,8 @@
 """A step's graphs, compiled over one set of arrays, and sized to the memory that they may use."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,26 @@ from edgewise.passes.differentiate import Backward
 from edgewise.passes.recompute import recompute
 from edgewise.training.graphs import Forward, Pass, Update
 from edgewise.training.losses import Loss
+
+TARGETS_AT_ONCE = 2**15
+"""Elements. A segmenter's one-hot targets for a whole batch would outgrow everything else."""
+_Run = Callable[[Sequence[Array]], None]
+"""Runs one pass, given its targets."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of arrays that have the samples along their first axis, and may lie on disk."""
+
+    features: Sequence[Array]
+    targets: Sequence[Array]
+    rows: Array
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def in_parts(self, size: int) -> Iterator["Batch"]:
+        return (replace(self, rows=self.rows[first : first + size]) for first in range(0, len(self), size))
 
 
 @dataclass
@@ -68,26 +88,25 @@ class Step:
     def arena_bytes_with(self, stretches: int) -> int:
         return layout.compact(fuse(self.graph_with(stretches)), self._shared).size
 
-    def gradients(
-        self, features: Sequence[Array], targets: Sequence[Array], weights: Sequence[float], times: Times | None = None
-    ) -> float:
+    def gradients(self, batch: Batch, weights: Sequence[float], times: Times | None = None) -> float:
         """Find the totals for a batch, and give its loss. Each output's terms count for its weight."""
-        start = time.perf_counter()
+        start, arrays = time.perf_counter(), self._learn.arrays
         for value in self._pass.sums:
             self._own[value][...] = 0
         self._prepare.run()
         self._learn.repack()
         if times:
             times.update, self.node_times = times.update + time.perf_counter() - start, []
-        passes = []
-        for first, count in self._load(self._learn, features):
-            for value, array in zip(self._pass.targets, targets, strict=True):
-                _fill(self._learn.arrays[value], array, first, count)
-            for value, weight in zip(self._pass.weights, weights, strict=True):
-                self._learn.arrays[value][:count], self._learn.arrays[value][count:] = weight, 0
+
+        def run(targets: Sequence[Array]) -> None:
+            for room, share, wanted, weight in zip(
+                self._pass.targets, self._pass.weights, targets, weights, strict=True
+            ):
+                arrays[room][: len(wanted)], arrays[room][len(wanted) :] = wanted, wanted[0]
+                arrays[share][: len(wanted)], arrays[share][len(wanted) :] = weight, 0
             self._run_timed(times) if times else self._learn.run()
-            passes.append(self._scores(self._learn, count))
-        return self.loss([np.concatenate(each) for each in zip(*passes, strict=True)], targets, weights)
+
+        return self._loss(self._learn, run, batch, weights)
 
     def update(self, times: Times | None = None) -> None:
         start = time.perf_counter()
@@ -95,31 +114,39 @@ class Step:
         if times:
             times.update += time.perf_counter() - start
 
-    def predict(self, features: Sequence[Array]) -> list[Array]:
+    def loss(self, batch: Batch, weights: Sequence[float]) -> float:
+        """Without learning, and so with any batch norm's running statistics."""
         self._prepare.run()
         self._predict.repack()
-        passes = []
-        for _, count in self._load(self._predict, features):
-            self._predict.run()
-            passes.append(self._scores(self._predict, count))
-        return [np.concatenate(each) for each in zip(*passes, strict=True)]
+        return self._loss(self._predict, lambda _: self._predict.run(), batch, weights)
 
-    def loss(self, scores: Sequence[Array], targets: Sequence[Array], weights: Sequence[float]) -> float:
-        parts = zip(self._losses, scores, targets, weights, strict=True)
-        with np.errstate(all="ignore"):
-            return sum(loss.total(found.astype(np.float64), wanted) * weight for loss, found, wanted, weight in parts)
+    def predict(self, features: Sequence[Array]) -> list[Array]:
+        """The scores that each loss reads, as [samples, rows, classes]."""
+        self._prepare.run()
+        self._predict.repack()
+        batch = Batch(features, (), np.arange(len(features[0])))
+        return self._scores(self._predict, lambda _: self._predict.run(), batch, ())
 
-    def _load(self, executable: Executable, features: Sequence[Array]) -> Iterator[tuple[int, int]]:
-        total = len(features[0])
-        for first in range(0, total, self.samples):
-            count = min(self.samples, total - first)
-            for value, array in zip(self._forward.features, features, strict=True):
-                _fill(executable.arrays[value].reshape(self.samples, *array.shape[1:]), array, first, count)
-            yield first, count
+    def _loss(self, executable: Executable, run: _Run, batch: Batch, weights: Sequence[float]) -> float:
+        a_pass, total = self.samples * sum(loss.rows * loss.classes for loss in self._losses), 0.0
+        for lot in batch.in_parts(self.samples * max(TARGETS_AT_ONCE // a_pass, 1)):
+            targets = [loss.targets(given[lot.rows]) for loss, given in zip(self._losses, lot.targets, strict=True)]
+            parts = zip(self._losses, self._scores(executable, run, lot, targets), targets, weights, strict=True)
+            with np.errstate(all="ignore"):
+                total += sum(loss.total(found.astype(np.float64), wanted) * w for loss, found, wanted, w in parts)
+        return total
 
-    def _scores(self, executable: Executable, count: int) -> list[Array]:
-        pairs = zip(executable.graph.outputs, self._losses, strict=True)
-        return [executable.read(value).reshape(-1, loss.rows, loss.classes)[:count] for value, loss in pairs]
+    def _scores(self, executable: Executable, run: _Run, batch: Batch, targets: Sequence[Array]) -> list[Array]:
+        results = [np.empty((len(batch), loss.rows, loss.classes), np.float32) for loss in self._losses]
+        for number, part in enumerate(batch.in_parts(self.samples)):
+            places = slice(number * self.samples, number * self.samples + len(part))
+            rows = np.resize(part.rows, self.samples)  # spare places repeat real samples, whose results are finite
+            for value, array in zip(self._forward.features, part.features, strict=True):
+                array.take(rows, 0, executable.arrays[value].reshape(self.samples, *array.shape[1:]), "clip")
+            run([each[places] for each in targets])
+            for result, value in zip(results, executable.graph.outputs, strict=True):
+                result[places] = value.array_in(executable.arrays).reshape(-1, *result.shape[1:])[: len(part)]
+        return results
 
     def _run_timed(self, times: Times) -> None:
         for node, seconds, _ in self._learn.run_timed():
@@ -139,8 +166,3 @@ class Step:
                 nodes.append(node)
         graph = fuse(graph.with_nodes(nodes))
         return Executable(graph, layout.compact(graph, shared), self._setting, shared=shared)
-
-
-def _fill(room: Array, array: Array, first: int, count: int) -> None:
-    """Spare places repeat a real sample, whose results are at least finite."""
-    room[:count], room[count:] = array[first : first + count], array[first]

@@ -58,9 +58,8 @@ class Trainer:
         self.learning_rate = OPTIMIZERS[optimizer].usual_rate if learning_rate is None else learning_rate
         self._learner, self._schedule = Learner(model, method, threads, ram), schedule
         self._latest: collections.deque[list[Array]] = collections.deque(maxlen=CALIBRATION_SAMPLES)
-        for each in self._learner.losses:
-            if each.warning:
-                warnings.warn(f"{model.label}: {each.warning}", stacklevel=2)
+        for warning in self._learner.warnings():
+            warnings.warn(f"{model.label}: {warning}", stacklevel=2)
 
     @property
     def memory_bytes(self) -> int:

@@ -1,12 +1,16 @@
 """Putting trained parameters back into the model that they came from."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from edgewise import ops
 from edgewise.formats.onnx.requantizing import requantize_pairs
-from edgewise.graph import Array, Model
+from edgewise.graph import Array, Graph, Model, Value
 from edgewise.measure.calibration import calibrate
+from edgewise.ops import rounding
 from edgewise.passes.requantize import requantize
 from edgewise.training.anatomy import Anatomy, Parameter
+from edgewise.training.unrolling import cell_parameters
 
 
 def trained_model(
@@ -23,4 +27,22 @@ def trained_model(
     if model.format == "onnx":
         graph, constants = requantize_pairs(model.graph, constants, ranges)
         return model.with_graph(requantize(graph, constants, {}))
-    return model.with_graph(requantize(model.graph, constants, ranges))
+    cells = [node for node in model.graph.nodes if isinstance(node.op, ops.FusedLstm)]
+    for node in cells:  # its output has the scale of its state, which stays
+        ranges.pop(node.output, None)
+    graph = requantize(model.graph, constants, ranges)
+    return model.with_graph(anatomy.sparse.restored(_with_cell_biases(model.graph, graph, constants)))
+
+
+def _with_cell_biases(old: Graph, new: Graph, constants: Mapping[Value, Array]) -> Graph:
+    """As any layer's, an integer LSTM's bias has the scale of the products of the input and the gate's weights."""
+    biases = {}
+    for before, after in zip(old.nodes, new.nodes, strict=True):
+        x, was, now = after.operands[:1], cell_parameters(before), cell_parameters(after)
+        if was and now and x[0].type.is_quantized:
+            for weights, stored, bias in zip(now[0], was[1], now[1], strict=False):
+                if stored in constants and weights.type.quantization:
+                    grid = rounding.bias_grid(x[0].type.scale, weights.type.quantization)
+                    rounded = rounding.rounded(constants[stored], bias.dtype, grid, bias.name)
+                    biases[bias] = replace(rounded, native=bias.native)
+    return new.substituted(biases)

@@ -65,4 +65,5 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--patience", type=int, metavar="N", help="stop after so many epochs without a gain; 0 for never")
     add("--ram", metavar="SIZE", help="the most that training's arrays may take: 200MB, 1GiB")
     add("--checkpoint", type=Path, metavar="FILE", help="by default OUT.checkpoint.safetensors, removed at the end")
-    add("--resume", action="store_true", help="go on from the checkpoint")
+    add("--checkpoint-every", type=float, metavar="SECONDS", help="10 by default")
+    add("--resume", action="store_true", help="go on from the checkpoint, if there is one")

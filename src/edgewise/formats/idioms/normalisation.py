@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from edgewise import ops
-from edgewise.formats.idioms.axes import along, reshape
+from edgewise.formats.idioms.axes import along, move_axis, reshape
 from edgewise.formats.idioms.geometry import Stepping
 from edgewise.formats.idioms.pooling import sum_pool
-from edgewise.graph import Value
+from edgewise.graph import DType, Value
 from edgewise.ops import Builder
 from edgewise.ops.common import require
 
@@ -30,7 +32,12 @@ def inverse_root(net: Builder, variance: Value, epsilon: float) -> Value:
 def batch_norm(
     net: Builder, x: Value, scale: Value | None, shift: Value | None, mean: Value, variance: Value, epsilon: float
 ) -> Value:
-    """As one product and one sum, which fold into a layer before it."""
+    """In the end one product and one sum, which fold into a layer before it. Training sees it whole where it can."""
+    vectors = [each for each in (scale, shift, mean, variance) if each is not None]
+    if x.rank >= 2 and all(x.dtype is each.dtype is DType.FLOAT32 and each.shape == x.shape[1:2] for each in vectors):
+        ones, zeros = np.ones(mean.shape, np.float32), np.zeros(mean.shape, np.float32)
+        operands = (move_axis(net, x, 1, -1), scale or ones, shift or zeros, mean, variance)
+        return move_axis(net, net.apply(ops.BatchNorm(epsilon=epsilon), *operands), -1, 1)
     factor = scale_and_shift(net, inverse_root(net, variance, epsilon), scale, None)
     moved = net.apply(ops.Mul(), mean, factor)
     offset = net.apply(ops.Neg(), moved) if shift is None else net.apply(ops.Sub(), shift, moved)
