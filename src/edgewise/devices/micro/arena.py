@@ -111,8 +111,11 @@ class _Loader:
         return peak
 
     def opened(self, node: Node) -> Iterator[Value]:
-        if (indices := self.implementation(node).opens) is None:
+        implementation = self.implementation(node)
+        if (indices := implementation.opens) is None:
             return iter((*node.operands, *node.outputs))
+        if not any(value.dtype.is_float for value in node.outputs):
+            indices += implementation.quantized_opens
         by_index = dict(enumerate(node.inputs)) | dict(zip([-1], node.outputs, strict=False))
         return filter(None, map(by_index.get, indices))
 

@@ -48,6 +48,8 @@ class Implementation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     quantized_data: int = 0
     opens: tuple[int, ...] | None = None
     """The inputs that Prepare expands to full tensors, with repeats; -1 is the output. By default, each once."""
+    quantized_opens: tuple[int, ...] = ()
+    """Those that it expands on top of them, unless the output is float32."""
     rule: str | None = None
     """The function that gives the bytes which depend on shapes."""
     overlap: str = ""
