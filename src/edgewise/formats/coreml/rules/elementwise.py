@@ -10,7 +10,6 @@ from edgewise.formats.coreml.rule import Tensors, choose, layer, operation, regi
 from edgewise.formats.coreml.rules.common import affine, truth
 from edgewise.graph import DType, Operator, Value
 from edgewise.ops import Builder
-from edgewise.ops.special import Erf, Transcendental
 
 DTYPES = {name: DType(name) for name in ("bool", "int8", "uint8", "int16", "uint16", "int32", "int64")} | dict.fromkeys(
     ("fp16", "fp32", "fp64"), DType.FLOAT32
@@ -61,7 +60,7 @@ register(
         ("abs", None): unary(ops.Abs()),
         ("ceil", "ceil"): unary(ops.Ceil()),
         ("cos", "cos"): unary(ops.Cos()),
-        ("erf", "erf"): unary(Erf()),
+        ("erf", "erf"): unary(ops.Erf()),
         ("exp", None): unary(ops.Exp()),
         ("floor", "floor"): unary(ops.Floor()),
         ("round", "round"): unary(ops.Round()),
@@ -94,9 +93,9 @@ register(
     }
 )
 register(
-    {(name, name): unary(Transcendental(name)) for name in ("acos", "asin", "atan", "atanh", "cosh", "sinh", "tan")}
+    {(name, name): unary(ops.Transcendental(name)) for name in ("acos", "asin", "atan", "atanh", "cosh", "sinh", "tan")}
 )
-register({(None, name): unary(Transcendental(name)) for name in ("acosh", "asinh")})
+register({(None, name): unary(ops.Transcendental(name)) for name in ("acosh", "asinh")})
 
 
 @operation("identity")

@@ -6,23 +6,8 @@ from edgewise import ops
 from edgewise.formats import idioms
 from edgewise.formats.coreml.rule import layer, operation
 from edgewise.formats.coreml.rules.common import CHANNELS, positions
-from edgewise.graph import DType, Shape, Value
+from edgewise.graph import DType, Value
 from edgewise.ops import Builder
-from edgewise.ops.common import require, resolve_axis
-
-
-def counting(net: Builder, shape: Shape, axis: int) -> Value:
-    """A tensor whose elements are their own positions along an axis."""
-    idioms.require_tabulable(shape[axis])
-    ramp = Value.constant(np.arange(shape[axis], dtype=np.int32))
-    return idioms.broadcast(net, idioms.along(net, ramp, axis, len(shape)), shape)
-
-
-def coordinates(net: Builder, indices: Value, axis: int) -> Value:
-    """For each element, its own coordinates, but with its value along that axis."""
-    axis = resolve_axis(axis, indices.rank)
-    parts = [positions(net, indices) if i == axis else counting(net, indices.shape, i) for i in range(indices.rank)]
-    return net.apply(ops.Stack(axis=-1), *parts)
 
 
 @operation("gather")
@@ -34,16 +19,13 @@ def gather(net: Builder, x: Value, indices: Value, *, axis: int = 0, batch_dims:
 @operation("gather_nd")
 @layer("gatherND")
 def gather_nd(net: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    require(0 <= batch_dims < indices.rank, f"{indices.type} cannot have {batch_dims} batch axes")
-    batch = [counting(net, (*indices.shape[:-1], 1), axis) for axis in range(batch_dims)]
-    return net.apply(ops.GatherNd(), x, idioms.concat(net, [*batch, positions(net, indices)], -1))
+    return idioms.gather_blocks(net, x, positions(net, indices), batch_dims)
 
 
 @operation("gather_along_axis")
 @layer("gatherAlongAxis")
 def gather_along_axis(net: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    require(x.rank == indices.rank, f"{indices.type} cannot point into {x.type}")
-    return net.apply(ops.GatherNd(), x, coordinates(net, indices, axis))
+    return idioms.gather_along(net, x, positions(net, indices), axis)
 
 
 @layer("embeddingND")
@@ -90,12 +72,8 @@ def non_zero(net: Builder, x: Value) -> Value:
 
 @operation("reverse_sequence")
 def reverse_sequence(net: Builder, x: Value, lengths: Value, *, seq_axis: int = 0, batch_axis: int = 0) -> Value:
-    """Position t of a sequence of n comes from n - 1 - t, where that is within it."""
-    times = counting(net, x.shape, resolve_axis(seq_axis, x.rank))
-    ends = idioms.along(net, positions(net, lengths), batch_axis, x.rank)
-    mirrored = net.apply(ops.Sub(), net.apply(ops.Sub(), ends, 1), times)
-    sources = net.apply(ops.Select(), net.apply(ops.Less(), times, ends), mirrored, times)
-    return gather_along_axis(net, x, sources, axis=seq_axis)
+    ends = idioms.reshape(net, positions(net, lengths), (lengths.type.size,))
+    return net.apply(ops.ReverseSequence(time_axis=seq_axis, batch_axis=batch_axis), x, ends)
 
 
 @layer("reverseSeq")

@@ -3,10 +3,9 @@
 Core ML orders an LSTM's gates input, forget, output, cell, and a GRU's reset, output, update.
 """
 
-import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,44 +13,28 @@ from edgewise import ops
 from edgewise.formats import idioms
 from edgewise.formats.coreml.rule import Ints, Options, Tensors, choose, layer, operation
 from edgewise.formats.coreml.rules.common import CHANNELS
-from edgewise.graph import Array, Value
+from edgewise.graph import Value
 from edgewise.ops import Builder
 from edgewise.ops.common import require, require_rank
-from edgewise.ops.recurrent import Gru, Lstm, Recurrent, Rnn, Squash
 
-_GATE_ORDERS = {Rnn.GATES: (0,), Gru.GATES: (2, 0, 1), Lstm.GATES: (0, 2, 1, 3)}
+_GATE_ORDERS = {ops.Rnn.GATES: (0,), ops.Gru.GATES: (2, 0, 1), ops.Lstm.GATES: (0, 2, 1, 3)}
 """Which of Core ML's gates comes in each place of the core operator's."""
-_HARD_SIGMOID = Squash("hard_sigmoid", 0.2, 0.5)
+_HARD_SIGMOID = ops.Squash("hard_sigmoid", 0.2, 0.5)
 _SQUASHES = {
-    "sigmoid": Squash("sigmoid"),
-    "tanh": Squash("tanh"),
-    "relu": Squash("relu"),
-    "linear": Squash("affine"),
-    "scaledtanh": Squash("scaled_tanh", 1, 1),
+    "sigmoid": ops.Squash("sigmoid"),
+    "tanh": ops.Squash("tanh"),
+    "relu": ops.Squash("relu"),
+    "linear": ops.Squash("affine"),
+    "scaledtanh": ops.Squash("scaled_tanh", 1, 1),
     "hardsigmoid": _HARD_SIGMOID,
     "sigmoidhard": _HARD_SIGMOID,
 }
 _LAYER_CLIP = 50.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClippedLstm(Lstm):
-    """The cell state stays within a bound."""
-
-    cell_clip: float
-
-    def step(self, fed: Array, recurrent: Array, states: Sequence[Array], extra: Array) -> list[Array]:
-        hidden, cell = super().step(fed, recurrent, states, extra)
-        if not (np.abs(cell) > self.cell_clip).any():
-            return [hidden, cell]
-        cell, gate = np.clip(cell, -self.cell_clip, self.cell_clip), slice(len(recurrent), 2 * len(recurrent))
-        sums = fed[:, gate] + states[0] @ recurrent[:, gate] + extra[gate] * cell
-        return [self.gate(self.bounded(sums)) * self.output(cell), cell]
-
-
 def _run(
     net: Builder,
-    cell: Recurrent,
+    cell: ops.Recurrent,
     x: Value,
     weights: Sequence[Value | None],
     states: Sequence[Value | None],
@@ -63,7 +46,7 @@ def _run(
     Results come in the order in which they were computed, so a reverse cell's begin with the last time step.
     """
     ordered = [each and _regated(net, each, _GATE_ORDERS[cell.GATES]) for each in weights]
-    extra = extra and (_regated(net, extra, (0, 2, 1)) if isinstance(cell, Lstm) else extra)
+    extra = extra and (_regated(net, extra, (0, 2, 1)) if isinstance(cell, ops.Lstm) else extra)
     sequence, *last = net.apply_all(cell, x, *ordered, None, *states, extra)
     if not output_sequence:
         return [idioms.reshape(net, last[0], (1, *last[0].shape)), *last]
@@ -84,7 +67,7 @@ def _regated(net: Builder, stacked: Value, order: Ints) -> Value:
     return idioms.concat(net, [gates[position] for position in order], 0)
 
 
-def _squash(name: str) -> Squash:
+def _squash(name: str) -> ops.Squash:
     return choose(_SQUASHES, name.lower().replace("_", ""), "activation")
 
 
@@ -105,7 +88,7 @@ def rnn(
     output_sequence: bool = False,
     activation: str = "tanh",
 ) -> list[Value]:
-    cell = Rnn(reverse=_is_reverse(direction), candidate=_squash(activation))
+    cell = ops.Rnn(reverse=_is_reverse(direction), candidate=_squash(activation))
     return _run(net, cell, x, (weight_ih, weight_hh, bias), [initial_h], None, output_sequence)
 
 
@@ -127,7 +110,7 @@ def gru(
 ) -> list[Value]:
     """With `reset_after`, as in PyTorch, the output gate's share of `bias` is reset along with the state's product."""
     gate, candidate = _squash(recurrent_activation), _squash(activation)
-    cell = Gru(reverse=_is_reverse(direction), gate=gate, candidate=candidate, resets_product=reset_after)
+    cell = ops.Gru(reverse=_is_reverse(direction), gate=gate, candidate=candidate, resets_product=reset_after)
     recalled = None
     if reset_after and bias is not None:
         reset, recalled, update = _gates(net, bias, 3)
@@ -156,16 +139,15 @@ def lstm(
     recurrent_activation: str = "sigmoid",
     cell_activation: str = "tanh",
     activation: str = "tanh",
-    clip: float | None = None,
+    clip: float = math.inf,
 ) -> list[Value]:
     gate, candidate, output = map(_squash, (recurrent_activation, cell_activation, activation))
     directions = [False, True] if direction == "bidirectional" else [_is_reverse(direction)]
     weights = (weight_ih, weight_hh, bias), (weight_ih_back, weight_hh_back, bias_back)
     hidden, memory = (_gates(net, state, len(directions), 1) for state in (initial_h, initial_c))
-    kind = Lstm if clip is None else functools.partial(ClippedLstm, cell_clip=clip)
     results = []
     for i, reverse in enumerate(directions):
-        cell = kind(reverse=reverse, gate=gate, candidate=candidate, output=output)
+        cell = ops.Lstm(reverse=reverse, cell_clip=clip, gate=gate, candidate=candidate, output=output)
         peeps = peephole_back if i else peephole
         results.append(_run(net, cell, x, weights[i], [hidden[i], memory[i]], peeps, output_sequence))
     if len(results) == 2:  # both directions' results for a time step go together
@@ -173,7 +155,7 @@ def lstm(
     return [idioms.concat(net, parts, -1) for parts in zip(*results, strict=True)]
 
 
-def _layer_squashes(activations: Sequence[Options], count: int) -> list[Squash]:
+def _layer_squashes(activations: Sequence[Options], count: int) -> list[ops.Squash]:
     """An alpha of zero was left unset."""
     chosen = [choice for each in activations for choice in each.items()]
     require(len(chosen) == count, f"it has {len(chosen)} activations, not {count}")
@@ -182,7 +164,7 @@ def _layer_squashes(activations: Sequence[Options], count: int) -> list[Squash]:
 
 def _run_layer(
     net: Builder,
-    cell: Recurrent,
+    cell: ops.Recurrent,
     x: Value,
     states: Tensors,
     gates: Sequence[Tensors],
@@ -213,7 +195,7 @@ def simple_recurrent(
     sequence_output: bool,
     reverse_input: bool,
 ) -> list[Value]:
-    cell = Rnn(reverse=reverse_input, clip=_LAYER_CLIP, candidate=_layer_squashes([activation], 1)[0])
+    cell = ops.Rnn(reverse=reverse_input, clip=_LAYER_CLIP, candidate=_layer_squashes([activation], 1)[0])
     return _run_layer(net, cell, x, states, (weight_ih, weight_hh, bias, ()), sequence_output)
 
 
@@ -231,7 +213,7 @@ def gru_layer(
     reverse_input: bool,
 ) -> list[Value]:
     gate, candidate = _layer_squashes(activations, 2)
-    cell = Gru(reverse=reverse_input, clip=_LAYER_CLIP, gate=gate, candidate=candidate)
+    cell = ops.Gru(reverse=reverse_input, clip=_LAYER_CLIP, gate=gate, candidate=candidate)
     return _run_layer(net, cell, x, states, (weight_ih, weight_hh, bias, ()), sequence_output)
 
 
@@ -250,7 +232,7 @@ def lstm_layer(
     reverse_input: bool,
 ) -> list[Value]:
     gate, candidate, output = _layer_squashes(activations, 3)
-    cell = ClippedLstm(
+    cell = ops.Lstm(
         reverse=reverse_input,
         clip=_LAYER_CLIP,
         cell_clip=params["cellClipThreshold"] or _LAYER_CLIP,

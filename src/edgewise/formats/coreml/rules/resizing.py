@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from edgewise import ops
 from edgewise.formats import idioms
 from edgewise.formats.coreml.rule import Floats, Ints, Options, choose, layer, operation
 from edgewise.formats.coreml.rules.common import affine, pair
 from edgewise.graph import Array, DType, Value
 from edgewise.ops import Builder
 from edgewise.ops.common import require, require_rank
-from edgewise.ops.special import SampleGrid
 
 _SAMPLINGS: dict[str, Callable[[Array, int, int], Array]] = {
     "DEFAULT": lambda i, old, new: i * old / new,
@@ -157,7 +157,7 @@ def resample(
     factors = (Value.constant(each.astype(np.float32)) for each in (scale, shift))
     grid = idioms.scale_and_shift(net, idioms.cast(net, coordinates, DType.FLOAT32), *factors)
     taps = choose({"nearest": 1, "bilinear": 2}, sampling_mode, "sampling mode")
-    op = SampleGrid(taps=taps, border=choose(_BORDERS, padding_mode, "padding"), align_corners=mirrors_at_centres)
+    op = ops.SampleGrid(taps=taps, border=choose(_BORDERS, padding_mode, "padding"), align_corners=mirrors_at_centres)
     fill = padding_value if padding_mode == "constant" else 0
     images = net.apply(op, idioms.to_images(net, affine(net, x, 1, -fill)), grid)
     return affine(net, idioms.from_images(net, images, 4), 1, fill)

@@ -4,11 +4,9 @@ from edgewise import ops
 from edgewise.formats import idioms
 from edgewise.formats.coreml.rule import choose, layer, operation
 from edgewise.formats.coreml.rules.common import positions
-from edgewise.formats.coreml.rules.indexing import coordinates
 from edgewise.graph import Value
 from edgewise.ops import Builder
 from edgewise.ops.common import resolve_axis
-from edgewise.ops.searching import Scatter
 
 _MODES = {"update": None, "add": "add", "sub": "add", "mul": "mul", "div": "mul", "max": "max", "min": "min"}
 
@@ -19,7 +17,7 @@ def scatter_nd(net: Builder, data: Value, indices: Value, updates: Value, *, mod
     mode = mode.removeprefix("SCATTER_").lower()
     if mode in ("sub", "div"):
         updates = net.apply(ops.Neg(), updates) if mode == "sub" else net.apply(ops.Div(), 1, updates)
-    return net.apply(Scatter(choose(_MODES, mode, "mode")), data, positions(net, indices), updates)
+    return net.apply(ops.Scatter(choose(_MODES, mode, "mode")), data, positions(net, indices), updates)
 
 
 @operation("scatter_along_axis")
@@ -27,7 +25,7 @@ def scatter_nd(net: Builder, data: Value, indices: Value, updates: Value, *, mod
 def scatter_along_axis(
     net: Builder, data: Value, indices: Value, updates: Value, *, axis: int = 0, mode: str = "add"
 ) -> Value:
-    return scatter_nd(net, data, coordinates(net, indices, axis), updates, mode=mode)
+    return scatter_nd(net, data, idioms.coordinates(net, positions(net, indices), axis), updates, mode=mode)
 
 
 @operation("scatter")
