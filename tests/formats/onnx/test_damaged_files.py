@@ -90,6 +90,12 @@ def calling(count, calls):
     return parsed("g (float[1] x) => (y) { y = local.F0(x) }" + functions)
 
 
+def constant_of_no_graph():
+    proto = parsed("g () => (y) { y = Constant<value_int = 1>() }")
+    proto.graph.node[0].attribute[0].type = onnx.AttributeProto.GRAPH
+    return proto
+
+
 def oversized_sparse():
     proto = sparse()
     proto.graph.sparse_initializer[0].dims[:] = [2**20, 2**20]
@@ -100,6 +106,7 @@ def oversized_sparse():
     ("proto", "fault"),
     [
         (calling(2, 2), "call themselves"),
+        (constant_of_no_graph(), "of no known kind"),
         (oversized_sparse(), "limit of 2 GiB"),
         (sparse([1, 8]), "indices that do not suit"),
         (single("Expand", noise(1), np.int64([2**20, 2**20])), "limit of 2 GiB"),

@@ -39,7 +39,7 @@ from edgewise.ops.common import require
 OLDEST_OPSET = 7
 """Before it, broadcasting had other rules."""
 
-_ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings", 11: "sparse_tensor"}
+_ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints", 8: "strings", 11: "sparse_tensor"}
 """By AttributeProto.AttributeType."""
 
 
