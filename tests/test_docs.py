@@ -1,6 +1,7 @@
 """The manual's examples work."""
 
 import re
+import runpy
 from pathlib import Path
 
 import edgewise
@@ -21,3 +22,8 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
 def test_the_example_target_loads(tmp_path):
     (path := tmp_path / "doorbell.toml").write_text(example("targets.md", "toml"))
     assert edgewise.targets(path)[0].ram.bytes == 192 * 1024
+
+
+def test_the_list_of_operators_is_current():
+    page = runpy.run_path(DOCS.parent / "tools" / "operator_docs.py")["page"]()
+    assert (DOCS / "operators.md").read_text() == page, "run `python tools/operator_docs.py`"
