@@ -101,7 +101,7 @@ def test_workers_go_to_sleep_and_end_with_their_engine():
     def eventually(condition):
         return any(time.sleep(0.01) or condition() for _ in range(2000))
 
-    assert len(workers) == 2
+    assert len(workers) == min(3, jit.usable_cores()) - 1
     assert eventually(lambda: all("(sleeping)" in (worker / "status").read_text() for worker in workers))
     del engine
     assert eventually(lambda: not any(worker.exists() for worker in workers))

@@ -38,6 +38,11 @@ class Engine:
     def threads(self) -> int:
         return self._session.setting.threads
 
+    @property
+    def memory_bytes(self) -> int:
+        """Of the arena, the packed weights and the scratch, for all that has been compiled so far."""
+        return self._session.nbytes
+
     def run(self, inputs: Feed, signature: str | None = None) -> list[Array]:
         """The outputs, in the file's order. Other sizes along a free axis are compiled for when first seen.
 

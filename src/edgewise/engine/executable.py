@@ -11,7 +11,7 @@ import numpy as np
 
 from edgewise import jit, ops
 from edgewise.engine.layout import Layout
-from edgewise.engine.lowering import Argument, Launch, Place, Setting, lower
+from edgewise.engine.lowering import Argument, Launch, Place, Room, Setting, lower
 from edgewise.engine.lowering.launch import with_packing
 from edgewise.errors import ModelError, located
 from edgewise.graph import MAX_MEMORY, Array, Graph, Node, Value, suits
@@ -55,6 +55,7 @@ class Executable:
         self.arena = jit.allocate(layout.size)
         self.arrays = {value: self._view(value, offset) for value, offset in layout.offsets.items()} | dict(shared)
         self._constants = _Constants([self._constant(a) for launch in launches for a in launch.arguments])
+        self._rooms = _Rooms([each or [] for each in lowered.values()])
         self._repacking, self._packing = self._link([], [self._packing]), []
         self.stages: list[Stage] = []
         for (is_native, _), run in itertools.groupby(
@@ -77,7 +78,7 @@ class Executable:
 
     @property
     def nbytes(self) -> int:
-        return self.arena.nbytes + self._constants.nbytes + self._scratch_bytes * self.threads
+        return self.arena.nbytes + self._constants.nbytes + self._rooms.nbytes + self._scratch_bytes * self.threads
 
     def repack(self) -> None:
         self.run_stage(self._repacking)
@@ -137,7 +138,9 @@ class Executable:
             program.rewind()
         is_threaded = any(program.threads > 1 for program in programs)
         self._pool = jit.Pool(
-            self.threads if is_threaded else 1, self._scratch_bytes, keeps=(programs, self.arrays, self._constants)
+            self.threads if is_threaded else 1,
+            self._scratch_bytes,
+            keeps=(programs, self.arrays, self._constants, self._rooms),
         )
         self._process = os.getpid()
 
@@ -170,6 +173,8 @@ class Executable:
     def _word(self, argument: Argument) -> int:
         if isinstance(argument, Place):
             return self._word(argument.value) + argument.offset
+        if isinstance(argument, Room):
+            return self._rooms.address(argument)
         if (constant := self._constant(argument)) is not None:
             return self._constants.address(constant)
         return self.arrays[argument].ctypes.data if isinstance(argument, Value) else cast(int, argument)
@@ -193,3 +198,21 @@ class _Constants:
 
     def address(self, array: Array) -> int:
         return self._block.ctypes.data + self._offsets[id(array)]
+
+
+class _Rooms:
+    """One block, which each node's temporaries have to themselves while it runs."""
+
+    def __init__(self, nodes: Sequence[Sequence[Launch]]) -> None:
+        self.nbytes, self._offsets = 0, dict[Room, int]()
+        for launches in nodes:
+            end = 0
+            for room in dict.fromkeys(a for launch in launches for a in launch.arguments if isinstance(a, Room)):
+                self._offsets[room], end = end, end + align(room.nbytes, jit.ALIGNMENT)
+            self.nbytes = max(self.nbytes, end)
+        if self.nbytes > MAX_MEMORY:
+            raise ModelError(f"running it takes over {MAX_MEMORY:,} B of temporary memory, which is the limit")
+        self._block = jit.allocate(self.nbytes)
+
+    def address(self, room: Room) -> int:
+        return self._block.ctypes.data + self._offsets[room]

@@ -7,6 +7,7 @@ from edgewise import ops
 from edgewise.engine.lowering.elementwise import is_chainable, written_by
 from edgewise.engine.lowering.fused import Chained, Finished, Fused
 from edgewise.graph import DType, Graph, Node, Value
+from edgewise.ops.activations import Nonlinearity
 from edgewise.ops.backward import Gate, InputGradient, PoolGradient
 from edgewise.ops.semantics import needs_run
 from edgewise.passes.editing import sole_readers
@@ -54,11 +55,13 @@ def _followers(node: Node) -> tuple[type, ...]:
         isinstance(node.op, _LAYERS) and getattr(node.op, "activation", ops.Activation.NONE) is ops.Activation.NONE
     )
     is_float = all(value.dtype is DType.FLOAT32 for value in (*node.operands, *node.outputs))
-    return (ops.Add, Gate) if is_layer and is_float and not needs_run(node) else ()
+    return (ops.Add, Gate, Nonlinearity) if is_layer and is_float and not needs_run(node) else ()
 
 
 def _continues(step: Node, first: Node, value: Value) -> bool:
     if not is_chainable(step) or any(operand.shape != value.shape for operand in step.operands):
+        return False
+    if step.operands.count(value) > 1:
         return False
     if isinstance(first.op, PoolGradient):  # its kernel can gate only by the input that it reads anyway
         return step.inputs == (value, first.inputs[1])

@@ -22,6 +22,10 @@ class Session(ops.Runtime):
         self.setting = setting
         self._compiled: dict[Graph, dict[tuple[Shape, ...], Executable]] = {}
 
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for forms in self._compiled.values() for each in forms.values())
+
     def run(self, graph: Graph, arrays: Sequence[Array]) -> list[Array]:
         self.calls = 0
         return self.run_graph(graph, arrays)

@@ -18,7 +18,7 @@ class Tracer:
         known = passes.known_constants(model.graph)
         graph = model.graph.with_nodes([node.reading(known) for node in model.graph.nodes])
         arena = layout.compact(graph) if model.plan is None else layout.following(graph, model.plan)
-        self._session = Session(Setting(jit.host(), threads=1))
+        self._session = Session(Setting(jit.host(), threads=1, is_plain=True))
         self._executable = Executable(graph, arena, self._session.setting, stepwise=True)
         self._states = [value for value in arena.offsets if value.is_state]
 

@@ -78,9 +78,9 @@ class Pointer:
         read, locality, data = (self.function.constant(I32, flag) for flag in (0, 2, 1))
         self.function.invoke("llvm.prefetch.p0", self, read, locality, data)
 
-    def clear(self, elements: Index) -> None:
+    def clear(self, elements: Index, byte: Index = 0) -> None:
         size, volatile = self.function.index(elements * self.element.size), self.function.constant(BOOL, 0)
-        self.function.invoke("llvm.memset.p0.i64", self, self.function.constant(I8, 0), size, volatile)
+        self.function.invoke("llvm.memset.p0.i64", self, self.function.index(byte).to(I8), size, volatile)
 
     def atomic_load(self) -> Expr:
         return self.function.emit(I64, f"load atomic i64, {self} seq_cst, align 8")

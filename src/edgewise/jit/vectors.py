@@ -1,8 +1,14 @@
 """Vector operations beyond the operators. Whatever differs between instruction sets stays in here."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
-from edgewise.jit.expr import BOOL, I32, I64, Expr, Index, Operand, Type
+from edgewise.jit.expr import BOOL, I8, I16, I32, I64, Expr, Index, Operand, Type
+from edgewise.jit.machine import Machine
+from edgewise.jit.pointer import Pointer
+
+ByteDots = Literal["signed", "unsigned"]
+"""What an instruction that sums four products of bytes takes its first side for. The second is signed."""
 
 
 def select(condition: Expr, if_so: Expr, if_not: Operand) -> Expr:
@@ -34,7 +40,7 @@ def at_most(index: Index, limit: Index) -> Index:
 
 def multiply_add(a: Expr, b: Operand, c: Operand) -> Expr:
     """a * b + c, fused where the processor can."""
-    return a.intrinsic("fmuladd", a.like(b), a.like(c))
+    return a.intrinsic("fmuladd", a.like(b), a.like(c)) if a.type.is_float else a * b + c
 
 
 def saturate(x: Expr, element: Type) -> Expr:
@@ -67,6 +73,54 @@ def dot_pairs(a: Expr, b: Expr) -> Expr:
         return a.function.call(f"llvm.x86.{name}", I32.vector(a.lanes // 2), a, b)
     products = a.to(I32) * b.to(I32)
     return products.shuffle(range(0, a.lanes, 2)) + products.shuffle(range(1, a.lanes, 2))
+
+
+def byte_dots(machine: Machine) -> ByteDots | None:
+    """The kind that the processor has at its full width, if any: Arm's sdot, or x86's VNNI."""
+    if not machine.is_x86:
+        return "signed" if machine.has("dotprod") and machine.lanes == 4 else None
+    return "unsigned" if machine.has("avx512vnni" if machine.lanes == 16 else "avxvnni") else None
+
+
+def add_dot_quads(total: Expr, a: Expr, b: Expr, kind: ByteDots) -> Expr:
+    """From two vectors of bytes, the sums of four neighbouring products, added to int32. Nothing saturates."""
+    f = total.function
+    if kind != byte_dots(f.machine):
+        products = a.to(I32, unsigned=kind == "unsigned") * b.to(I32)
+        return sum((products.shuffle(range(first, a.lanes, 4)) for first in range(4)), total)
+    name = f"x86.avx512.vpdpbusd.{a.lanes * 8}" if kind == "unsigned" else "aarch64.neon.sdot.v4i32.v16i8"
+    return f.call(f"llvm.{name}", total.type, total, a, b)
+
+
+_PSHUFB = {16: ("ssse3", "ssse3.pshuf.b.128"), 32: ("avx2", "avx2.pshuf.b"), 64: ("avx512bw", "avx512.pshuf.b.512")}
+
+
+def look_up(table: Pointer, x: Expr) -> Expr:
+    """For a vector of bytes, taken as unsigned, their entries in a table of 256 bytes."""
+    f, (feature, name) = x.function, _PSHUFB[x.lanes]
+
+    def sixteen(row: int) -> Expr:
+        return (table + 16 * row).load(16).shuffle([lane % 16 for lane in range(x.lanes)])
+
+    if not f.machine.is_x86 and x.lanes == 16:  # tbx leaves a lane as it was where the index is beyond its 64 entries
+        found = x
+        for first in range(0, 16, 4):
+            rows = map(sixteen, range(first, first + 4))
+            found = f.call("llvm.aarch64.neon.tbx4.v16i8", x.type, found, *rows, x - ((first * 16 + 128) % 256 - 128))
+        return found
+    if not f.machine.has(feature):
+        return table.gather(x.to(I32, unsigned=True))
+    # pshufb picks by the low four bits, and gives zero where the top bit is set. The other three bits choose by halves.
+    lower, upper = x, x ^ -128
+
+    def among(first: int, bits: int) -> Expr:
+        if bits == 0:
+            halves = [f.call(f"llvm.x86.{name}", x.type, sixteen(first + i), at) for i, at in ((0, lower), (8, upper))]
+            return halves[0] | halves[1]
+        is_set = (x.view(I16) << 4 - bits).view(I8) < 0
+        return select(is_set, among(first + 2 ** (bits - 1), bits - 1), among(first, bits - 1))
+
+    return among(0, 3)
 
 
 def wide_products(x: Expr, even: Expr, odd: Expr) -> tuple[Expr, Expr]:

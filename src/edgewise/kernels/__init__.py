@@ -1,17 +1,25 @@
 """Generators of machine code for tensors of known shapes. They know nothing of graphs."""
 
+from edgewise.kernels.binary import BinaryConvolution, PackSigns
 from edgewise.kernels.channel_sums import ChannelSums
 from edgewise.kernels.conv import Convolution
 from edgewise.kernels.depthwise import Depthwise, DepthwiseWeightGradient
-from edgewise.kernels.elementwise import Copy, Elementwise, Gather, Lookup
-from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, Int8Epilogue
+from edgewise.kernels.elementwise import Copy, Elementwise, Gather, Lookup, Take
+from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, Int8Epilogue, Int16Epilogue
+from edgewise.kernels.matmul import MatMul
 from edgewise.kernels.pooling import Pooling, Unpooling
 from edgewise.kernels.rescale import Rescale
+from edgewise.kernels.resize import Bilinear
+from edgewise.kernels.rows import Positions, ReduceRows, RoundRows
+from edgewise.kernels.scatter import Scatter
 from edgewise.kernels.softmax import FloatSoftmax, Int8Softmax
 from edgewise.kernels.strided import Walk, strides_of
 from edgewise.kernels.weight_gradient import WeightGradient
+from edgewise.kernels.winograd import Winograd
 
 __all__ = [
+    "Bilinear",
+    "BinaryConvolution",
     "ChannelSums",
     "Convolution",
     "Copy",
@@ -24,11 +32,20 @@ __all__ = [
     "Gather",
     "Int8Epilogue",
     "Int8Softmax",
+    "Int16Epilogue",
     "Lookup",
+    "MatMul",
+    "PackSigns",
     "Pooling",
+    "Positions",
+    "ReduceRows",
     "Rescale",
+    "RoundRows",
+    "Scatter",
+    "Take",
     "Unpooling",
     "Walk",
     "WeightGradient",
+    "Winograd",
     "strides_of",
 ]

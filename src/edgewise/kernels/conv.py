@@ -1,7 +1,7 @@
 """Convolution of any shape, and the dense layer, as a matrix product in register tiles.
 
 A task is a band of output rows and a range of panels, a panel being the few vectors of output channels that one
-tile holds.
+tile holds. Integers are multiplied in pairs of int16, or as bytes in fours where the processor can do that exactly.
 
 Arguments: input, output, packed weights, channel records, the input's zero point, and the epilogue's three.
 """
@@ -15,22 +15,26 @@ import numpy as np
 
 from edgewise.jit import (
     F32,
+    I8,
     I16,
     I32,
+    ByteDots,
     Expr,
     Function,
     Index,
     Pointer,
     Type,
     Variable,
+    add_dot_quads,
     at_most,
     dot_pairs,
     multiply_add,
 )
-from edgewise.kernels.epilogue import Epilogue, Int8Epilogue, load_bias
-from edgewise.kernels.partition import share, task_count
-from edgewise.kernels.patches import Patches, Tile
+from edgewise.kernels.epilogue import Epilogue, load_bias
+from edgewise.kernels.partition import even_blocks, share, task_count
+from edgewise.kernels.patches import Patches
 from edgewise.kernels.rescale import Array
+from edgewise.kernels.tiles import Tile
 from edgewise.ops import Sweep
 from edgewise.units import align, ceil_div
 
@@ -38,6 +42,8 @@ BAND_BYTES = 96 * 1024
 """A band's input and output should stay in the second-level cache while every panel passes over them."""
 RESIDENT_WEIGHT_BYTES = 20 * 1024
 """Weights up to this size stay in the first-level cache, so the pixels can be finished one tile at a time."""
+MAX_OVERHANG = 0.03
+"""The share of work that a last tile may waste, before tiles of a second height are worth their code."""
 
 
 class _Band(NamedTuple):
@@ -52,6 +58,8 @@ class Convolution(Patches):
     threads: int = 1
     spread: tuple[int, int, int] | None = None
     """Elements between images, rows and pixels of the output, if it is one phase of a larger image."""
+    dots: ByteDots | None = None
+    """For int8. The input then keeps its zero point, which the bias must make up for."""
 
     @functools.cached_property
     def geometry(self) -> tuple[int, Sweep, Sweep]:
@@ -64,26 +72,25 @@ class Convolution(Patches):
         return self.spread or (rows.outputs * line, line, self.out_channels)
 
     @property
-    def is_int8(self) -> bool:
-        return isinstance(self.epilogue, Int8Epilogue)
+    def is_integer(self) -> bool:
+        return not self.epilogue.sum_type.is_float
 
     @property
     def is_staged(self) -> bool:
-        return self.is_int8 or self.is_padded
+        return self.is_integer or self.is_padded
 
     @property
     def source_type(self) -> Type:
-        return I16 if self.is_int8 else F32
+        return I8 if self.dots else I16 if self.is_integer else F32
 
     @property
     def weight_type(self) -> Type:
-        """Less their zero point, uint8 weights need nine bits."""
-        return I16 if self.epilogue.is_unsigned else self.epilogue.element
+        return self.epilogue.weight_type
 
     @property
     def depth(self) -> int:
         """Input elements that one multiplication takes from each pixel."""
-        return 2 if self.is_int8 else 1
+        return 4 // self.source_type.size
 
     @functools.cached_property
     def steps(self) -> int:
@@ -97,7 +104,9 @@ class Convolution(Patches):
     @functools.cached_property
     def tile(self) -> Tile:
         _, rows, columns = self.geometry
-        return Tile.best(rows.outputs * columns.outputs, self.group_vectors, self.machine.registers - self.depth)
+        spare = 2 if self.depth == 2 else 1  # for a pixel's element, and for products that are not added at once
+        pixels, widens = rows.outputs * columns.outputs, self.weight_type != self.source_type
+        return Tile.best(pixels, self.group_vectors, self.machine.registers - spare, widens=widens)
 
     @functools.cached_property
     def group_panels(self) -> int:
@@ -136,8 +145,12 @@ class Convolution(Patches):
     def scratch_bytes(self) -> int:
         rows = self.geometry[1]
         tallest = ceil_div(ceil_div(rows.outputs, self.row_step), self.cuts[0]) * self.row_step
-        # An odd run of int16 reads one element more, against a weight of zero.
-        return (rows.span(tallest) * self.pitch + 1) * self.source_type.size * self.is_staged
+        # A run is read in whole steps, and what lies past its end meets weights of zero.
+        return (rows.span(tallest) * self.pitch + self.depth) * self.source_type.size * self.is_staged
+
+    def staged_zero(self, zero_point: int) -> int:
+        """What the multiplications see where the input is a real zero."""
+        return zero_point + 128 * (self.dots == "unsigned") if self.dots else 0
 
     def channel_order(self) -> Array:
         """The output channel in each lane of each packed vector. Spare lanes repeat the last of their group."""
@@ -149,7 +162,7 @@ class Convolution(Patches):
         """From [out channels, height, width, channels of a group] to the order in which tiles read them."""
         runs = weights.reshape(self.out_channels, self.geometry[1].taps * self.runs[0], self.runs[1])
         if self.runs[1] % self.depth:
-            runs = np.pad(runs, ((0, 0), (0, 0), (0, 1)))
+            runs = np.pad(runs, ((0, 0), (0, 0), (0, -self.runs[1] % self.depth)))
         steps = (
             np.ascontiguousarray(runs)
             .reshape(self.out_channels, self.steps * self.depth)
@@ -163,21 +176,36 @@ class Convolution(Patches):
         band = self._band(f, arguments, task // ranges // bands, task // ranges % bands, scratch)
         first, stop = share(task % ranges, ranges, self.groups * self.group_panels)
         if self.weight_bytes <= RESIDENT_WEIGHT_BYTES:
-            for pixel in f.range(0, band.pixels, self.tile.rows):
+            for pixels in self._tiles(f, band):
                 for panel, channels in self._panels(f, first, stop):
-                    self._tile(f, arguments, band, pixel, panel, channels)
+                    self._tile(f, arguments, band, pixels, panel, channels)
         else:
             for panel, channels in self._panels(f, first, stop):
-                for pixel in f.range(0, band.pixels, self.tile.rows):
-                    self._tile(f, arguments, band, pixel, panel, channels)
+                for pixels in self._tiles(f, band):
+                    self._tile(f, arguments, band, pixels, panel, channels)
+
+    def _tiles(self, f: Function, band: _Band) -> Iterator[list[Index]]:
+        """The pixels of each. A tile that would overhang its band computes the last pixel several times."""
+        if isinstance(band.pixels, int) and -band.pixels % self.tile.rows > MAX_OVERHANG * band.pixels:
+            for first, height in even_blocks(f, band.pixels, self.tile.rows):
+                yield [first + i for i in range(height)]
+        else:
+            for first in f.range(0, band.pixels, self.tile.rows):
+                yield [at_most(first + i, band.pixels - 1) for i in range(self.tile.rows)]
 
     def _band(self, f: Function, arguments: Pointer, image: Expr, number: Expr, scratch: Pointer) -> _Band:
         _, rows, columns = self.geometry
         top, bottom = share(number, self.cuts[0], ceil_div(rows.outputs, self.row_step))
         top, bottom = top * self.row_step, at_most(bottom * self.row_step, rows.outputs)
         x, out = (Pointer.at(arguments[i], self.epilogue.element) for i in (0, 1))
-        zero_point = arguments[4].to(I16) if self.is_int8 else 0
-        source = self.source(f, x, scratch, image, (top, bottom), zero_point, self.epilogue.is_unsigned)
+        zero_point, flip = arguments[4], -128 * (self.dots == "unsigned")
+
+        def convert(elements: Expr) -> Expr:
+            if self.depth == 2:
+                return elements.to(I16, unsigned=self.epilogue.is_unsigned) - zero_point.to(I16)
+            return elements ^ flip if flip else elements
+
+        source = self.source(f, x, scratch, image, (top, bottom), convert, zero_point ^ flip if self.dots else 0)
         out += image * self.out_steps[0] + top * self.out_steps[1]
         return _Band(source, out, (bottom - top) * columns.outputs)
 
@@ -194,12 +222,12 @@ class Convolution(Patches):
                     with f.when(condition):
                         yield panel, channels
 
-    def _tile(self, f: Function, arguments: Pointer, band: _Band, first: Index, panel: Index, channels: int) -> None:
+    def _tile(
+        self, f: Function, arguments: Pointer, band: _Band, pixels: list[Index], panel: Index, channels: int
+    ) -> None:
         _, rows, columns = self.geometry
         lanes, width = self.machine.lanes, self.tile.vectors * self.machine.lanes
         group, column = (panel // self.group_panels, panel % self.group_panels) if self.groups > 1 else (0, panel)
-        # A tile that would overhang its band computes the last pixel several times.
-        pixels = [at_most(first + i, band.pixels - 1) for i in range(self.tile.rows)]
         source = band.source + group * (self.in_channels // self.groups)
         down, across = rows.stride * self.pitch, columns.stride * self.in_channels
         sources = [source + self._offset(pixel, down, across) for pixel in pixels]
@@ -230,10 +258,13 @@ class Convolution(Patches):
         return pixel * across + pixel // width * (down - width * across)
 
     def _multiply(self, sums: list[list[Variable]], sources: list[Pointer], weights: Pointer) -> None:
-        """One step of every sum: each pixel's next element, or pair of them, against a row of weights."""
+        """One step of every sum: each pixel's next element, or few of them, against a row of weights."""
         lanes = self.machine.lanes * self.depth
         row = [(weights + i * lanes).load(lanes).to(self.source_type) for i in range(len(sums[0]))]
         for source, pixel_sums in zip(sources, sums, strict=True):
-            x = source.of(I32)[0].splat(lanes // 2).view(I16) if self.is_int8 else source[0].splat(lanes)
+            x = source.of(I32 if self.is_integer else F32)[0].splat(self.machine.lanes).view(self.source_type)
             for vector, total in zip(row, pixel_sums, strict=True):
-                total.set(total + dot_pairs(x, vector) if self.is_int8 else multiply_add(x, vector, total))
+                if self.dots:
+                    total.set(add_dot_quads(total, x, vector, self.dots))
+                else:
+                    total.set(total + dot_pairs(x, vector) if self.is_integer else multiply_add(x, vector, total))

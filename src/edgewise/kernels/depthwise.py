@@ -18,8 +18,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgewise.jit import F32, I32, I64, Expr, Function, Index, Kernel, Pointer, at_most, maximum, multiply_add, select
-from edgewise.kernels.epilogue import Epilogue, Int8Epilogue, load_bias
+from edgewise.jit import (
+    F32,
+    I32,
+    I64,
+    Expr,
+    Function,
+    Index,
+    Kernel,
+    Pointer,
+    Type,
+    at_most,
+    maximum,
+    multiply_add,
+    select,
+)
+from edgewise.kernels.epilogue import Epilogue, Int16Epilogue, load_bias
 from edgewise.kernels.partition import blocks_between, share, task_count
 from edgewise.kernels.rescale import Array
 from edgewise.ops import Sweep, Window
@@ -88,8 +102,12 @@ class Depthwise(Kernel):
         return (above, below) if self.is_transposed else (below, above)
 
     @property
-    def is_int8(self) -> bool:
-        return isinstance(self.epilogue, Int8Epilogue)
+    def is_integer(self) -> bool:
+        return not self.epilogue.sum_type.is_float
+
+    @property
+    def product_type(self) -> Type:
+        return I32 if isinstance(self.epilogue, Int16Epilogue) else F32
 
     @property
     def vectors(self) -> int:
@@ -157,10 +175,11 @@ class Depthwise(Kernel):
         columns, lanes = self.window.columns, self.machine.lanes
         count = min(lanes, self.channels)
         channel = at_most(vector * lanes, self.channels - count) if self.channels % lanes else vector * lanes
-        weights = Pointer.at(arguments[2], F32) + vector * (self.window.taps * lanes)
+        weights = Pointer.at(arguments[2], self.product_type) + vector * (self.window.taps * lanes)
         records = Pointer.at(arguments[3], self.epilogue.sum_type) + vector * (self.epilogue.fields * lanes)
-        initial = f.constant(F32.vector(lanes), 0) if self.is_int8 else load_bias(self.epilogue, records, 0, lanes)
-        padding = arguments[5].to(F32).splat(lanes) if self.is_int8 else None
+        zero = f.constant(self.product_type.vector(lanes), 0)
+        initial = zero if self.is_integer else load_bias(self.epilogue, records, 0, lanes)
+        padding = arguments[5].to(self.product_type).splat(lanes) if self.is_integer else None
         sums = [f.variable(initial) for _ in range(reach.pixels)]
         first = start // columns.stride if self.is_transposed else start * columns.stride
         for i in f.count(line_count):
@@ -174,14 +193,14 @@ class Depthwise(Kernel):
                         sums[pixel].set(multiply_add(x, taps[tap], sums[pixel]))
 
         results: list[Expr] = list(sums)
-        if self.is_int8:
+        if self.is_integer:
             bias = load_bias(self.epilogue, records, 0, lanes)
             results = [total.to(I32) + bias for total in sums]
         places = [(out + channel + pixel * self.channels, [total]) for pixel, total in enumerate(results)]
         self.epilogue.store(places, count, records, arguments + 6)
 
     def _load(self, source: Pointer, count: int) -> Expr:
-        return source.load(self.machine.lanes, count).to(F32, unsigned=self.epilogue.is_unsigned)
+        return source.load(self.machine.lanes, count).to(self.product_type, unsigned=self.epilogue.is_unsigned)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ Arguments: the outputs, the inputs, and then the formula's own.
 
 from dataclasses import dataclass
 
-from edgewise.jit import F32, I8, I32, I64, Expr, Function, Kernel, Pointer, Type, maximum, select
+from edgewise.jit import F32, I8, I32, I64, Expr, Function, Kernel, Pointer, Type, look_up, maximum, select
 from edgewise.kernels.formulas import Formula
-from edgewise.kernels.partition import blocks
+from edgewise.kernels.partition import blocks, share, task_count
 from edgewise.kernels.strided import Walk
 
 
@@ -25,8 +25,8 @@ class Elementwise(Kernel):
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
         lanes, arrays = self.machine.lanes, len(self.walk.strides)
-        outputs = [Pointer.at(arguments[i], self.formula.result) for i in range(self.formula.outputs)]
-        inputs = [Pointer.at(arguments[i], self.formula.operand) for i in range(len(outputs), arrays)]
+        pointers = [Pointer.at(arguments[i], self.formula.element(i)) for i in range(arrays)]
+        outputs, inputs = pointers[: self.formula.outputs], pointers[self.formula.outputs :]
         compute, strides = self.formula.bind(arguments + arrays, lanes), self.walk.inner_strides[len(outputs) :]
         for starts, length in self.walk.runs(f, task, self.tasks):
             sources = [x + start for x, start in zip(inputs, starts[len(outputs) :], strict=True)]
@@ -50,12 +50,10 @@ class Lookup(Kernel):
         return self.walk.tasks(1, self.threads)
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        out, x, table = (Pointer.at(arguments[i], I8) for i in range(3))
+        (out, x, table), lanes = (Pointer.at(arguments[i], I8) for i in range(3)), 4 * self.machine.lanes
         for (start, _), length in self.walk.runs(f, task, self.tasks):
-            for offset, count in blocks(f, length, 8):
-                source, place = x + start + offset, out + start + offset
-                for i, result in enumerate([table[source[i].to(I64, unsigned=True)] for i in range(count)]):
-                    place[i] = result
+            for offset, count in blocks(f, length, lanes):
+                (out + start + offset).store(look_up(table, (x + start + offset).load(lanes, count)), count)
 
 
 @dataclass(frozen=True)
@@ -106,3 +104,24 @@ class Copy(Kernel):
             else:
                 for i in f.count(length):
                     place[i * out_stride] = source[i * stride]
+
+
+@dataclass(frozen=True)
+class Take(Kernel):
+    """Runs of elements from anywhere in the input. The last argument gives where each starts, in int32."""
+
+    runs: int
+    length: int
+    element: Type
+    threads: int = 1
+
+    @property
+    def tasks(self) -> int:
+        return min(task_count(self.runs * (2 + self.length // self.machine.lanes), self.threads), self.runs)
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        (out, x), starts = (Pointer.at(arguments[i], self.element) for i in (0, 1)), Pointer.at(arguments[2], I32)
+        for run in f.range(*share(task, self.tasks, self.runs)):
+            source = x + starts[run].to(I64)
+            for offset, count in blocks(f, self.length, self.machine.lanes * 4 // self.element.size):
+                (out + run * self.length + offset).store((source + offset).load(count))

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
-from edgewise.jit import F32, I8, I32, Expr, Pointer, clamp, join, saturate
-from edgewise.kernels.formulas import gated
+from edgewise.jit import F32, I8, I16, I32, I64, Expr, Pointer, Type, clamp, join, saturate
+from edgewise.kernels.formulas import Formula, gated
 from edgewise.kernels.rescale import Array, Rescale
 from edgewise.ops.fixedpoint import Multiplier
 
@@ -25,8 +26,10 @@ class FloatEpilogue:
     """Before the clamp."""
     gate: tuple[float, float] | None = None
     """After the clamp, a result stays only where the gate lies strictly between these."""
+    then: Formula | None = None
+    """A function of one element, last of all."""
 
-    element = sum_type = F32
+    element = sum_type = weight_type = F32
     is_unsigned = False
     fields = 1
     """Vectors in the record of one vector of channels. The bias comes first."""
@@ -46,7 +49,7 @@ class FloatEpilogue:
                 vector = clamp(vector, self.low, self.high)
                 if self.gate:
                     vector = gated(vector, (place.of(I8) + to_gate).of(F32).load(lanes, left), *self.gate)
-                place.store(vector, left)
+                place.store(cast(Expr, self.then.bind(limits, lanes)(vector)) if self.then else vector, left)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,11 @@ class Int8Epilogue:
 
     element, sum_type = I8, I32
     fields = 1 + Rescale.FIELDS
+
+    @property
+    def weight_type(self) -> Type:
+        """Less their zero point, uint8 weights need nine bits."""
+        return I16 if self.is_unsigned else I8
 
     @classmethod
     def suiting(cls, multiplier: Multiplier, zero_point: int, low: int, high: int) -> "Int8Epilogue":
@@ -88,7 +96,36 @@ class Int8Epilogue:
                 (out + first * lanes).store(narrow ^ -128 if self.is_unsigned else narrow, count - first * lanes)
 
 
-Epilogue = FloatEpilogue | Int8Epilogue
+@dataclass(frozen=True)
+class Int16Epilogue:
+    """For int16 with int8 weights. The bias and the rescaling take 64 bits, as in `Multiplier.apply_wide`."""
+
+    element, sum_type, weight_type = I16, I32, I8
+    is_unsigned = False
+    fields = 5
+    """The sums start from zero. Then come the bias in two halves, the factor and the shift."""
+
+    def pack(self, channels: Array, bias: Array, multiplier: Multiplier | None) -> Array:
+        if multiplier is None:
+            raise TypeError("int16 sums need a multiplier")
+        mantissa, exponent = (np.broadcast_to(part, bias.shape) for part in multiplier)
+        factor, shift = np.minimum((mantissa + 2**15) >> 16, 2**15 - 1), np.maximum(15 - exponent, 1)
+        parts = (bias * 0, bias, bias.astype(np.int64) >> 32, factor, shift)
+        return np.stack([part[channels].astype(np.int32) for part in parts], axis=1)
+
+    def store(self, rows: Sequence[Row], count: int, records: Pointer, limits: Pointer) -> None:
+        """`limits` points at the zero point, the lower bound and the upper bound."""
+        zero_point, *bounds = (limits[i] for i in range(3))
+        for out, sums in rows:
+            for i, vector in enumerate(sums):
+                lanes = vector.lanes
+                low, high, factor, shift = ((records + (i * self.fields + n) * lanes).load(lanes) for n in range(1, 5))
+                total = vector.to(I64) + low.to(I64, unsigned=True) + (high.to(I64) << 32)
+                scaled = (((total * factor.to(I64)) >> (shift.to(I64) - 1)) + 1) >> 1
+                (out + i * lanes).store(clamp(scaled.to(I32).to(I64) + zero_point, *bounds).to(I16), count - i * lanes)
+
+
+Epilogue = FloatEpilogue | Int8Epilogue | Int16Epilogue
 
 
 def load_bias(epilogue: Epilogue, records: Pointer, vector: int, lanes: int) -> Expr:

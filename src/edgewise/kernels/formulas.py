@@ -1,5 +1,6 @@
 """What an elementwise kernel computes, on one vector of each input."""
 
+import functools
 import math
 import operator
 from abc import ABC, abstractmethod
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Literal
 
 from edgewise.jit import F32, I8, I32, Expr, Pointer, Type, clamp, maximum, minimum, select
 from edgewise.kernels.rescale import Rescale
-from edgewise.kernels.transcendental import logistic, tanh
+from edgewise.kernels.transcendental import erf, erfc, exp_less_one, full_exp, log, logistic, tanh
 
 Compute = Callable[..., Expr]
 
@@ -24,6 +25,10 @@ class Formula(ABC):
     @property
     def outputs(self) -> int:
         return 1
+
+    def element(self, array: int) -> Type:
+        """Of one of the kernel's arrays, of which the outputs come first."""
+        return self.result if array < self.outputs else self.operand
 
     @abstractmethod
     def bind(self, arguments: Pointer, lanes: int) -> Callable[..., Expr | list[Expr]]:
@@ -48,7 +53,29 @@ _REAL: dict[str, Compute] = {
     "hard_swish": lambda x: x * clamp(x + 3, 0, 6) * (1 / 6),
     "logistic": logistic,
     "tanh": tanh,
+    "exp": full_exp,
+    "log": log,
+    "erf": erf,
+    "elu": lambda x: select(x < 0, exp_less_one(x), x),
+    "gelu": lambda x: x * erfc(x * -math.sqrt(0.5)) * 0.5,
+    "gelu_by_tanh": lambda x: x * logistic((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi)),
+    "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "round": lambda x: x.intrinsic("rint"),
+    "equal": lambda a, b: _truth(a.equals(b)),
+    "not_equal": lambda a, b: _truth(~a.equals(b)),
+    "less": lambda a, b: _truth(a < b),
+    "less_equal": lambda a, b: _truth(a <= b),
+    "greater": lambda a, b: _truth(a > b),
+    "greater_equal": lambda a, b: _truth(a >= b),
+    "select": lambda condition, a, b: select(condition.equals(0), b, a),
+    "from_signed": lambda x: x.to(F32),
+    "from_unsigned": lambda x: x.to(F32, unsigned=True),
 }
+
+
+def _truth(condition: Expr) -> Expr:
+    return condition.to(I8, unsigned=True)
 
 
 @dataclass(frozen=True)
@@ -69,6 +96,27 @@ class Leaky(Formula):
 
     def bind(self, arguments: Pointer, lanes: int) -> Compute:
         return lambda x: select(x > 0, x, x * self.slope)
+
+
+@dataclass(frozen=True)
+class Power(Formula):
+    """A small whole power, by multiplying."""
+
+    exponent: int
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        return lambda x: functools.reduce(operator.mul, [x] * self.exponent)
+
+
+@dataclass(frozen=True)
+class Ramp(Formula):
+    """slope * x + offset, from 0 to 1."""
+
+    slope: float
+    offset: float
+
+    def bind(self, arguments: Pointer, lanes: int) -> Compute:
+        return lambda x: clamp(x * self.slope + self.offset, 0, 1)
 
 
 def gated(x: Expr, gate: Expr, low: float, high: float) -> Expr:
@@ -92,10 +140,14 @@ class Chain(Formula):
 
     steps: tuple[tuple[Formula, tuple[int, ...]], ...]
     results: tuple[int, ...]
+    elements: tuple[Type, ...]
 
     @property
     def outputs(self) -> int:
         return len(self.results)
+
+    def element(self, array: int) -> Type:
+        return self.elements[array]
 
     def bind(self, arguments: Pointer, lanes: int) -> Callable[..., list[Expr]]:
         def compute(*inputs: Expr) -> list[Expr]:
@@ -164,12 +216,16 @@ class Quantizing(Formula):
     def bind(self, arguments: Pointer, lanes: int) -> Compute:
         def compute(x: Expr) -> Expr:
             steps = clamp(select(x.equals(x), x, 0) / self.scale, *(limit - self.zero_point for limit in self.limits))
-            if self.ties_to_even:
-                return (steps.intrinsic("rint").to(I32) + self.zero_point).to(I8)
-            whole = steps.to(I32)
-            return (whole + ((steps - whole.to(F32)) * 2).to(I32) + self.zero_point).to(I8)
+            whole = steps.intrinsic("rint").to(I32) if self.ties_to_even else round_half_away(steps)
+            return (whole + self.zero_point).to(I8)
 
         return compute
+
+
+def round_half_away(x: Expr) -> Expr:
+    """From floats within the range of int32."""
+    whole = x.to(I32)
+    return whole + ((x - whole.to(x.type)) * 2).to(I32)
 
 
 @dataclass(frozen=True)

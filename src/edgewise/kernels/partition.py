@@ -32,6 +32,15 @@ def blocks(f: Function, total: int, size: int) -> Iterator[tuple[Index, int]]:
         yield total - total % size, total % size
 
 
+def even_blocks(f: Function, total: int, size: int) -> Iterator[tuple[Index, int]]:
+    """As few blocks as `blocks` gives, but with lengths that differ by at most one."""
+    length, longer = divmod(total, ceil_div(total, size))
+    for start in f.range(0, longer * (length + 1), length + 1):
+        yield start, length + 1
+    for start in f.range(longer * (length + 1), total, length):
+        yield start, length
+
+
 def blocks_between(f: Function, first: Index, stop: Index, total: int, size: int) -> Iterator[tuple[Index, int]]:
     """As `blocks`, from the block of one number to the block before another."""
     whole = total // size

@@ -1,4 +1,4 @@
-"""What the kernels of a convolution share: reading windows from bands of input rows, and the choice of a tile.
+"""What the kernels of a convolution share: reading windows from bands of input rows.
 
 If a band's input needs padding, or widening from bytes, it is first staged in scratch memory, so a tile never meets a
 border. There is no im2col: neighbouring taps are neighbours in memory, and form one run.
@@ -6,43 +6,12 @@ border. There is no im2col: neighbouring taps are neighbours in memory, and form
 
 import functools
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from edgewise.jit import F32, Function, Index, Kernel, Operand, Pointer, Type
+from edgewise.jit import F32, Expr, Function, Index, Kernel, Pointer, Type
 from edgewise.kernels.partition import blocks
 from edgewise.ops import Sweep, Window
-from edgewise.units import ceil_div
-
-MAX_TILE_ROWS = 8
-"""Each may need an address register."""
-
-
-class Tile(NamedTuple):
-    """Sums held in registers: rows of a matrix product, by vectors of its columns."""
-
-    rows: int
-    vectors: int
-
-    @classmethod
-    def best(cls, rows: int, vectors: int, registers: int) -> "Tile":
-        """The one that fits the registers and takes the fewest cycles, with the waste at both edges."""
-
-        def step_cycles(height: int, width: int) -> float:
-            # Two multiplications or two loads a cycle, and a multiplication's latency; loads are never quite free.
-            return max(height * width / 2, (height + width) / 2, 4.5) + (height + width) / 8 if width else 0
-
-        def cycles(tile: Tile) -> float:
-            whole, left_over = divmod(vectors, tile.vectors)
-            return ceil_div(rows, tile.rows) * (whole * step_cycles(*tile) + step_cycles(tile.rows, left_over))
-
-        tiles = [
-            cls(height, width)
-            for height in range(1, min(rows, MAX_TILE_ROWS) + 1)
-            for width in range(1, min(vectors, 8) + 1)
-            if height * width + (width if height > 1 else 0) <= registers
-        ]
-        return min(tiles, key=cycles)
 
 
 @dataclass(frozen=True)
@@ -95,10 +64,10 @@ class Patches(Kernel):
         scratch: Pointer,
         image: Index,
         band: tuple[Index, Index],
-        zero_point: Operand = 0,
-        unsigned: bool = False,
+        convert: Callable[[Expr], Expr] = lambda x: x,
+        padding: Index = 0,
     ) -> Pointer:
-        """Where the first window of a band of output rows starts. Bytes lose their zero point, so padding is zero."""
+        """Where the first window of a band of output rows starts. Staging converts, and pads with a byte."""
         (_, rows, columns), (top, bottom) = self.geometry, band
         left, length = columns.before * self.in_channels, columns.inputs * self.in_channels
         x += image * (rows.inputs * length)
@@ -109,14 +78,13 @@ class Patches(Kernel):
             line, y = staged + row * self.pitch, f.index(top * rows.stride - rows.before + row)
             is_inside = (y >= 0) & (y < rows.inputs)
             with f.when(is_inside):
-                line.clear(left)
+                line.clear(left, padding)
                 for start, count in blocks(f, length, lanes):
-                    elements = (x + y * length + start).load(count).to(self.source_type, unsigned=unsigned)
-                    (line + left + start).store(elements - zero_point)
-                (line + left + length).clear(self.pitch - left - length)
+                    (line + left + start).store(convert((x + y * length + start).load(count)))
+                (line + left + length).clear(self.pitch - left - length, padding)
             if rows.is_padded:
                 with f.when(~is_inside):
-                    line.clear(self.pitch)
+                    line.clear(self.pitch, padding)
         return staged
 
     def run_start(self, row: Index, run: Index) -> Index:

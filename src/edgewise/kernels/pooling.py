@@ -1,26 +1,36 @@
 """Pooling, with vectors across channels. A mean over adjacent axes is a pool with one window.
 
-Arguments: input, output; for a rescaled mean, its record and limits; for other int8, the two bounds of the clamp.
+Arguments: input, output; for a rescaled mean, its record and limits; for other integers, the two bounds of the clamp.
 """
 
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from edgewise.jit import F32, F64, I8, I32, Expr, Function, Index, Kernel, Pointer, clamp, maximum, minimum, select
-from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, load_bias
+from edgewise.jit import F32, F64, I32, Expr, Function, Index, Kernel, Pointer, Type, clamp, maximum, minimum, select
+from edgewise.kernels.epilogue import Epilogue, load_bias
 from edgewise.kernels.formulas import gated
 from edgewise.kernels.partition import blocks, share, task_count, vectors_of
 from edgewise.ops import Sweep, Window
 from edgewise.units import ceil_div
 
-Method = Literal["max", "average", "sum"]
+Method = Literal["max", "min", "average", "sum"]
+COMBINE: dict[Method, Callable[[Expr, Expr], Expr]] = {
+    "max": maximum,
+    "min": minimum,
+    "average": operator.add,
+    "sum": operator.add,
+}
 VECTORS_AT_ONCE = 4
-MAX_TAPS = 2**23
-"""So that a sum of int8 fits in 32 bits."""
+
+
+def neutral(method: Method, element: Type) -> float:
+    beyond = math.inf if element.is_float else 2**30
+    return -beyond if method == "max" else beyond if method == "min" else 0
 
 
 @dataclass(frozen=True)
@@ -30,12 +40,14 @@ class Pooling(Kernel):
     channels: int
     method: Method
     epilogue: Epilogue | None
-    """None for int8 that keeps its scale."""
+    """None for integers that keep their scale."""
     threads: int = 1
+    element: Type = F32
+    is_unsigned: bool = False
 
     @property
     def is_float(self) -> bool:
-        return isinstance(self.epilogue, FloatEpilogue)
+        return self.element.is_float
 
     @property
     def pixels(self) -> int:
@@ -48,8 +60,8 @@ class Pooling(Kernel):
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
         rows, columns, lanes = self.window.rows, self.window.columns, self.machine.lanes
-        x, out = (Pointer.at(arguments[i], F32 if self.is_float else I8) for i in (0, 1))
-        start = f.constant((F32 if self.is_float else I32).vector(lanes), self._identity())
+        x, out = (Pointer.at(arguments[i], self.element) for i in (0, 1))
+        start = f.constant((F32 if self.is_float else I32).vector(lanes), neutral(self.method, self.element))
         for pixel in f.range(*share(task, self.tasks, self.pixels)):
             row = f.index(pixel // columns.outputs)
             top, bottom = _covered(rows, row % rows.outputs)
@@ -61,20 +73,17 @@ class Pooling(Kernel):
                     for column in f.range(left, right):
                         cell = image + (y * columns.inputs + column) * self.channels + channel
                         for (offset, length), total in parts.items():
-                            new = (cell + offset).load(lanes, length).to(start.type)
-                            total.set(maximum(new, total) if self.method == "max" else total + new)
+                            new = (cell + offset).load(lanes, length).to(start.type, unsigned=self.is_unsigned)
+                            total.set(COMBINE[self.method](new, total))
                 for (offset, length), total in parts.items():
                     place = out + pixel * self.channels + channel + offset
                     self._store(arguments, place, length, total, (bottom - top) * (right - left))
-
-    def _identity(self) -> float:
-        return 0 if self.method != "max" else -math.inf if self.is_float else -128
 
     def _store(self, arguments: Pointer, out: Pointer, length: int, total: Expr, cells: Expr) -> None:
         if self.method == "average":
             total = total / cells.to(F32) if self.is_float else self._divide(total, cells)
         if self.epilogue is None:
-            out.store(clamp(total, arguments[2].to(I32), arguments[3].to(I32)).to(I8), length)
+            out.store(clamp(total, arguments[2].to(I32), arguments[3].to(I32)).to(self.element), length)
             return
         records = arguments
         if not self.is_float:
@@ -84,7 +93,7 @@ class Pooling(Kernel):
 
     def _divide(self, total: Expr, cells: Expr) -> Expr:
         """Rounding ties away from zero. Vectors have no integer division, and this float one is exact."""
-        real = F32 if self.window.taps < 2**14 else F64
+        real = F32 if self.window.taps << self.element.bits < 2**22 else F64
         magnitude = ((abs(total) + (cells >> 1).to(I32)).to(real) / cells.to(real)).to(I32)
         return select(total < 0, -magnitude, magnitude)
 

@@ -13,7 +13,6 @@ from edgewise.jit import (
     I64,
     Expr,
     Function,
-    Kernel,
     Pointer,
     clamp,
     leading_zeros,
@@ -21,24 +20,14 @@ from edgewise.jit import (
     minimum,
     reduce_lanes,
 )
-from edgewise.kernels.partition import blocks, share, task_count
+from edgewise.kernels.partition import blocks, share
+from edgewise.kernels.rows import Rows
 from edgewise.kernels.transcendental import exp
 from edgewise.ops import Softmax, fixedpoint
 
 
 @dataclass(frozen=True)
-class _Rows(Kernel):
-    rows: int
-    length: int
-    threads: int
-
-    @property
-    def tasks(self) -> int:
-        return min(task_count(self.rows * (3 * self.length + 30), self.threads), self.rows)
-
-
-@dataclass(frozen=True)
-class FloatSoftmax(_Rows):
+class FloatSoftmax(Rows):
     beta: float
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
@@ -59,23 +48,26 @@ class FloatSoftmax(_Rows):
 
 
 @dataclass(frozen=True)
-class Int8Softmax(_Rows):
+class Int8Softmax(Rows):
     """Follows `ops.Softmax.reference` step for step, in 64-bit scalars."""
 
+    is_unsigned: bool = False
+
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        table = Pointer.at(arguments[2], I64)
+        table, flip = Pointer.at(arguments[2], I64), -128 * self.is_unsigned
         for row in f.range(*share(task, self.tasks, self.rows)):
             x, out = (Pointer.at(arguments[i], I8) + row * self.length for i in (0, 1))
-            peak, total = f.variable(x[0]), f.variable(0)
+            greatest, total = f.variable(x[0] ^ flip), f.variable(0)
             for i in f.count(self.length):
-                peak.set(maximum(peak, x[i]))
+                greatest.set(maximum(greatest, x[i] ^ flip))
+            peak = greatest ^ flip
             for i in f.count(self.length):
                 total.set(total + _round_off(table[(peak - x[i]).to(I64, unsigned=True)], Softmax.SUM_BITS))
             width = 64 - leading_zeros(total)
             reciprocal = _reciprocal((total << 31 >> (width - 1)) - 2**31)
             for i in f.count(self.length):
                 part = _multiply(table[(peak - x[i]).to(I64, unsigned=True)], reciprocal)
-                out[i] = minimum(_round_off(part, width + Softmax.SUM_BITS - 9) - 128, 127).to(I8)
+                out[i] = minimum(_round_off(part, width + Softmax.SUM_BITS - 9) - 128, 127).to(I8) ^ flip
 
 
 def _round_off(x: Expr, bits: Expr | int) -> Expr:

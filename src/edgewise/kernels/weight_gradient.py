@@ -13,9 +13,10 @@ Arguments: x, dy, and the totals of dw and of db, each with a leading axis of sh
 import functools
 from dataclasses import dataclass
 
-from edgewise.jit import F32, Expr, Function, Index, Pointer, Variable, at_most, multiply_add
+from edgewise.jit import F32, Expr, Function, Index, Pointer, Variable, at_most
 from edgewise.kernels.partition import blocks_between, share, task_count, vectors_of
-from edgewise.kernels.patches import Patches, Tile
+from edgewise.kernels.patches import Patches
+from edgewise.kernels.tiles import Side, Tile, multiply
 from edgewise.units import align, ceil_div
 
 PANEL_BYTES = 16 * 1024
@@ -110,7 +111,8 @@ class WeightGradient(Patches):
                     for channel, height in blocks_between(f, *tiles, self.channels, self.tile.rows):
                         channel += group * self.channels
                         totals = dw + (part * self.out_channels + channel) * self.depth
-                        sums = self._multiply(f, above + channel, panel, pixels, Tile(height, width))
+                        left, right = Side(above + channel, self.out_channels), Side(panel, width * self.machine.lanes)
+                        sums = multiply(f, left, range(height), right, right.step, pixels)
                         self._add(f, totals, first, sums)
             self._add_bias(f, db + part * self.out_channels, above, pixels, task % (across * along))
 
@@ -124,18 +126,6 @@ class WeightGradient(Patches):
                 place = panel + (row * columns.outputs + column) * (len(vectors) * lanes)
                 for i, elements in enumerate([(start + corner).load(lanes) for start in starts]):
                     (place + i * lanes).store(elements)
-
-    def _multiply(self, f: Function, above: Pointer, panel: Pointer, pixels: Index, tile: Tile) -> list[list[Variable]]:
-        lanes = self.machine.lanes
-        zero = f.constant(F32.vector(lanes), 0)
-        sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
-        for pixel in f.count(pixels):
-            seen = [(panel + (pixel * tile.vectors + i) * lanes).load(lanes) for i in range(tile.vectors)]
-            for channel, row in enumerate(sums):
-                factor = above[pixel * self.out_channels + channel].splat(lanes)
-                for vector, total in zip(seen, row, strict=True):
-                    total.set(multiply_add(factor, vector, total))
-        return sums
 
     def _add(self, f: Function, totals: Pointer, first: Index, sums: list[list[Variable]]) -> None:
         lanes, length = self.machine.lanes, self.runs[1]

@@ -17,7 +17,7 @@ from edgewise.ops.hybrid import real_product, real_weights
 
 _INPUT_COUNTS = (20, 24)
 """Without and with the scales of layer normalisation."""
-_SUM_SCALE, _GATE_SCALE = 2**-12, 2**-15
+SUM_SCALE, _GATE_SCALE = 2**-12, 2**-15
 """Of int16 numbers, before and after a gate's sigmoid or tanh."""
 _INT16 = DType.INT16.limits
 
@@ -33,7 +33,7 @@ class _Gate(NamedTuple):
     norm: Value | None
 
 
-class _Operands(NamedTuple):
+class Operands(NamedTuple):
     gates: list[_Gate]
     """Input, forget, candidate and output. Without the first, it is one less the second."""
     projection: Value | None
@@ -42,7 +42,7 @@ class _Operands(NamedTuple):
     cell: Value
 
     @classmethod
-    def of(cls, x: Value, others: tuple[Value | None, ...]) -> "_Operands":
+    def of(cls, x: Value, others: tuple[Value | None, ...]) -> "Operands":
         given = [x, *others]
         require(len(given) in _INPUT_COUNTS, f"it has {len(given)} inputs, not 20 or 24")
         given += [None] * (max(_INPUT_COUNTS) - len(given))
@@ -65,6 +65,15 @@ class _Operands(NamedTuple):
         return len(self.gates) == 4 and not self.projection and not any(g.peephole or g.norm for g in self.gates)
 
 
+class CellScaling(NamedTuple):
+    power: int
+    """Of two, which is the cell's scale."""
+    bounds: tuple[int, int]
+    retain: Multiplier
+    admit: Multiplier
+    emit: Multiplier
+
+
 @dataclass(frozen=True, kw_only=True)
 class FusedLstm(Operator):
     """An LSTM over x [batch, time, features], or for one step over x [batch, features], with TFLite's 24 inputs.
@@ -84,7 +93,7 @@ class FusedLstm(Operator):
     omits_inputs: ClassVar[bool] = True
 
     def infer(self, x: Value, *others: Value | None) -> TensorType:
-        operands = _Operands.of(x, others)
+        operands = Operands.of(x, others)
         require_numbers(x, *filter(None, others))
         recurrent = operands.gates[0].recurrent
         require(x.rank in (2, 3) and recurrent.rank == 2, f"it cannot run {recurrent.type} over {x.type}")
@@ -103,12 +112,12 @@ class FusedLstm(Operator):
         return operands.hidden.type.reshaped((*x.shape[:-1], width))
 
     def macs(self, out: TensorType, x: Value, *others: Value | None) -> int:
-        operands = _Operands.of(x, others)
+        operands = Operands.of(x, others)
         matrices = [*(matrix for gate in operands.gates for matrix in gate[:2]), operands.projection]
         return math.prod(x.shape[:-1]) * sum(matrix.type.size for matrix in matrices if matrix)
 
     def reference(self, out: TensorType, x: Value, *others: Value | None) -> Array:
-        operands = _Operands.of(x, others)
+        operands = Operands.of(x, others)
         if x.type.is_quantized and operands.is_plain:
             elements, step = centred(x), self._integer_step(x, operands)
         else:
@@ -118,7 +127,7 @@ class FusedLstm(Operator):
         time = 0 if self.time_major else 1
         return np.stack([step(moment) for moment in np.moveaxis(elements, time, 0)], time)
 
-    def _real_step(self, x: Value, operands: _Operands) -> Step:
+    def _real_step(self, x: Value, operands: Operands) -> Step:
         hidden, cell = operands.hidden, operands.cell
 
         def times(rows: Array, weights: Value) -> Array:
@@ -152,24 +161,27 @@ class FusedLstm(Operator):
 
         return step
 
-    def _integer_step(self, x: Value, operands: _Operands) -> Step:
+    def cell_scaling(self, hidden: Value, cell: Value) -> CellScaling:
+        is_usable = cell.dtype is DType.INT16 and 2**-30 <= cell.type.scale <= 1
+        require(is_usable, f"its cell of {cell.type} is out of range")
+        clip = int(min(self.cell_clip / cell.type.scale, _INT16[1]))
+        bounds = (-clip, clip) if self.cell_clip > 0 else _INT16
+        admit, emit = (ratio(_GATE_SCALE**2, state.type.scale) for state in (cell, hidden))
+        return CellScaling(round(math.log2(cell.type.scale)), bounds, Multiplier.of(_GATE_SCALE), admit, emit)
+
+    def _integer_step(self, x: Value, operands: Operands) -> Step:
         """As micro/kernels/lstm_eval.h."""
         hidden, cell = operands.hidden, operands.cell
-        require(
-            cell.dtype is DType.INT16 and 2**-30 <= cell.type.scale <= 1, f"its cell of {cell.type} is out of range"
-        )
-        cell_power, clip = round(math.log2(cell.type.scale)), int(min(self.cell_clip / cell.type.scale, _INT16[1]))
+        cell_power, bounds, retain, admit, emit = self.cell_scaling(hidden, cell)
         from_input = [_integer_layer(x, gate.weights, gate.bias) for gate in operands.gates]
         from_hidden = [_integer_layer(hidden, gate.recurrent, None) for gate in operands.gates]
-        retain = Multiplier.of(_GATE_SCALE)
-        admit, emit = (ratio(_GATE_SCALE**2, state.type.scale) for state in (cell, hidden))
 
         def step(moment: Array) -> Array:
             before, memory = (a.reshape(len(moment), -1) for a in (centred(hidden), cell.array.astype(np.int64)))
             sums = [np.clip(a(moment) + b(before), *_INT16) for a, b in zip(from_input, from_hidden, strict=True)]
             admitted, kept, output = (tables.logistic(3 * sums[i]) for i in (0, 1, 3))
             terms = retain.apply(kept * memory), admit.apply(admitted * tables.tanh(3 * sums[2]))
-            memory = np.clip(np.clip(terms, *_INT16).sum(0), *((-clip, clip) if self.cell_clip > 0 else _INT16))
+            memory = np.clip(np.clip(terms, *_INT16).sum(0), *bounds)
             _keep(cell, memory)
             squashed = tables.tanh(tables.scaled_by_power(3 * memory, cell_power + 12))
             return _keep(hidden, saturate(emit.apply(squashed * output) + hidden.type.zero_point, hidden.type))
@@ -178,7 +190,7 @@ class FusedLstm(Operator):
 
 
 def _integer_layer(x: Value, weights: Value, bias: Value | None) -> Step:
-    multiplier = ratio(x.type.scale * weights.type.scale, _SUM_SCALE)
+    multiplier = ratio(x.type.scale * weights.type.scale, SUM_SCALE)
     rescale = multiplier.apply_wide if x.dtype is DType.INT16 else multiplier.apply
     matrix, offsets = centred(weights).T.astype(np.float64), bias.array.astype(np.int64) if bias else 0
     return lambda rows: np.clip(rescale((rows @ matrix).astype(np.int64) + offsets), *_INT16)

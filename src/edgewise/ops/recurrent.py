@@ -78,7 +78,7 @@ class Recurrent(Operator):
         require(x.dtype.is_float and self.clip >= 0, f"it cannot run on {x.dtype} with a clip of {self.clip}")
         (steps, batch, inputs), units = x.shape, recurrent.shape[1]
         require(batch and inputs and units, "its input or its weights are empty")
-        bias, lengths, states, extra = self._unpacked(optional)
+        bias, lengths, states, extra = self.unpacked(optional)
         rows = self.GATES * units
         shapes = [(rows, inputs), (rows, units), (rows,), (self.EXTRA * units,), *[(batch, units)] * self.STATES]
         for value, shape in zip((weights, recurrent, bias, extra, *states), shapes, strict=True):
@@ -99,7 +99,7 @@ class Recurrent(Operator):
             return np.zeros(shape, dtype) if value is None else value.array.astype(dtype, copy=False)
 
         (steps, batch, units), dtype = out[0].shape, np.promote_types(x.dtype.numpy, np.float32)
-        bias, lengths, first, extra = self._unpacked(optional)
+        bias, lengths, first, extra = self.unpacked(optional)
         ends = np.full((batch, 1), steps) if lengths is None else lengths.array[:, None]
         require(((ends >= 0) & (ends <= steps)).all(), f"a sample's length is outside its sequence of {steps}")
         fed = given(x) @ given(weights).T + given(bias, 1)
@@ -111,7 +111,7 @@ class Recurrent(Operator):
             sequence[time] = np.where(is_live, states[0], 0)
         return [each.astype(x.dtype.numpy) for each in (sequence, *states)]
 
-    def _unpacked(
+    def unpacked(
         self, optional: Sequence[Value | None]
     ) -> tuple[Value | None, Value | None, list[Value | None], Value | None]:
         most = 3 + self.STATES

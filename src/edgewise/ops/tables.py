@@ -73,13 +73,13 @@ def tanh(x: Array) -> Array:
 
 def _upper_sigmoid(x: Array, bits: int, beyond: int) -> Array:
     """The table's value at |x| / 2**bits, with as many more fraction bits."""
-    table, (segment, within) = _sigmoid_table(), np.divmod(np.abs(x), 1 << bits)
+    table, (segment, within) = sigmoid_table(), np.divmod(np.abs(x), 1 << bits)
     inside = np.minimum(segment, len(table) - 2)
     return np.where(segment == inside, (table[inside] << bits) + np.diff(table)[inside] * within, beyond)
 
 
 @functools.cache
-def _sigmoid_table() -> Array:
+def sigmoid_table() -> Array:
     """In Q0.16 at steps of 1/24, each entry raised by half of what the chord after it misses at its middle."""
     start, middle, end = (2**16 / (1 + np.exp(-(np.arange(255) + part) / 24)) for part in (0, 0.5, 1))
     return np.append(np.round(start + (middle - (start + end) / 2) / 2), 2**16 - 1).astype(np.int64)

@@ -1,18 +1,34 @@
 """From nodes to kernel launches, by a rule for each kind of operator."""
 
-from edgewise.engine.lowering import elementwise, fused, gradients, linear, movement, reductions
-from edgewise.engine.lowering.launch import Argument, Launch, Place, Setting, lower
+from edgewise.engine.lowering import (
+    binarised,
+    elementwise,
+    fused,
+    gradients,
+    linear,
+    movement,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+)
+from edgewise.engine.lowering.launch import Argument, Launch, Place, Room, Setting, lower
 
 __all__ = [
     "Argument",
     "Launch",
     "Place",
+    "Room",
     "Setting",
+    "binarised",
     "elementwise",
     "fused",
     "gradients",
     "linear",
     "lower",
     "movement",
+    "products",
+    "recurrent",
     "reductions",
+    "resizing",
 ]

@@ -1,17 +1,21 @@
 """Arithmetic, activations and changes of number format."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import BYTES, Argument, Launch, Setting, lowers, number_format
+from edgewise.engine.lowering.launch import BYTES, Argument, Launch, Setting, element_of, lowers, number_format
 from edgewise.graph import DType, Node, Operator, Value
 from edgewise.kernels import formulas
 from edgewise.ops.backward import Assign, Gate
 from edgewise.ops.binary import Binary
 from edgewise.ops.semantics import needs_run
+from edgewise.ops.special import Erf
+
+MAX_POWER = 4
+_TO_FLOAT = {DType.UINT8: "from_unsigned", **dict.fromkeys((DType.INT8, DType.INT16, DType.INT32), "from_signed")}
 
 _FLOAT_FORMULAS: dict[type[Operator], Callable[[Any], formulas.Formula]] = {
     Assign: lambda op: formulas.Real("identity"),
@@ -36,7 +40,39 @@ _FLOAT_FORMULAS: dict[type[Operator], Callable[[Any], formulas.Formula]] = {
     ops.Relu: lambda op: formulas.Real("identity", 0),
     ops.Relu6: lambda op: formulas.Real("identity", 0, 6),
     ops.Tanh: lambda op: formulas.Real("tanh"),
+    ops.Relu0To1: lambda op: formulas.Real("identity", 0, 1),
+    ops.ReluN1To1: lambda op: formulas.Real("identity", -1, 1),
+    ops.Exp: lambda op: formulas.Real("exp"),
+    ops.Log: lambda op: formulas.Real("log"),
+    ops.Elu: lambda op: formulas.Real("elu"),
+    ops.Gelu: lambda op: formulas.Real("gelu_by_tanh" if op.approximate else "gelu"),
+    Erf: lambda op: formulas.Real("erf"),
+    ops.Floor: lambda op: formulas.Real("floor"),
+    ops.Ceil: lambda op: formulas.Real("ceil"),
+    ops.Round: lambda op: formulas.Real("round"),
+    **dict.fromkeys(
+        (ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual),
+        lambda op: formulas.Real(op.function.__name__),
+    ),
 }
+
+
+def formula_of(node: Node) -> formulas.Formula | None:
+    """If the node is a float32 function of the elements at one place. Some take or give another type."""
+    op = node.op
+    if isinstance(op, ops.Cast):
+        name = _TO_FLOAT.get(node.operands[0].dtype)
+        return formulas.Real(name) if name and op.dtype is DType.FLOAT32 else None
+    if isinstance(op, ops.Select):
+        return formulas.Real("select") if node.output.dtype is DType.FLOAT32 and not op.by_rows else None
+    if type(op) not in (*_FLOAT_FORMULAS, ops.Pow) or number_format(*read_by(node)) is not DType.FLOAT32:
+        return None
+    if isinstance(op, ops.Pow):
+        exponents = node.operands[1].data
+        if exponents is None or exponents.size != 1 or exponents.item() not in (0.5, *range(1, MAX_POWER + 1)):
+            return None
+        return formulas.Real("sqrt") if exponents.item() == 0.5 else formulas.Power(int(exponents.item()))
+    return _FLOAT_FORMULAS[type(op)](op)
 
 
 def _walk(node: Node) -> kernels.Walk:
@@ -53,7 +89,7 @@ def _apply(formula: formulas.Formula, node: Node, setting: Setting, *arguments: 
 @lowers(ops.Mul)
 def arithmetic(op: ops.Additive | ops.Mul, node: Node, setting: Setting) -> list[Launch] | None:
     (a, b), out = node.operands, node.output.type
-    if number_format(a, b, node.output) is None:
+    if number_format(a, b, node.output) in (None, DType.INT16):
         return None
     if out.dtype is DType.FLOAT32:
         return formula(op, node, setting)
@@ -70,17 +106,15 @@ def arithmetic(op: ops.Additive | ops.Mul, node: Node, setting: Setting) -> list
 
 
 def is_chainable(node: Node) -> bool:
-    """Whether the node is a float formula of the elements at one place."""
-    values = (*read_by(node), written_by(node)) if type(node.op) in _FLOAT_FORMULAS else ()
-    return bool(values) and number_format(*values) is DType.FLOAT32 and values[-1].type.size > 0 and not needs_run(node)
+    return (
+        bool(node.operands) and formula_of(node) is not None and written_by(node).type.size > 0 and not needs_run(node)
+    )
 
 
 def read_by(node: Node) -> list[Value]:
-    return (
-        node.operands[1:]
-        if isinstance(node.op, Assign)
-        else node.operands[: 1 if isinstance(node.op, ops.BroadcastTo) else None]
-    )
+    if isinstance(node.op, Assign):
+        return node.operands[1:]
+    return node.operands[:1] if isinstance(node.op, ops.BroadcastTo | ops.Pow) else node.operands
 
 
 def written_by(node: Node) -> Value:
@@ -94,10 +128,11 @@ def chained(nodes: Sequence[Node], outputs: Sequence[Value], setting: Setting) -
     numbers = {value: i for i, value in enumerate(inputs)}
     steps = []
     for node in nodes:
-        steps.append((_FLOAT_FORMULAS[type(node.op)](node.op), tuple(numbers[value] for value in read_by(node))))
+        steps.append((cast(formulas.Formula, formula_of(node)), tuple(numbers[value] for value in read_by(node))))
         numbers[written_by(node)] = len(inputs) + len(steps) - 1
     stored = [*outputs, *(written_by(node) for node in nodes if not node.outputs)]
-    shape, formula = stored[0].shape, formulas.Chain(tuple(steps), tuple(numbers[value] for value in stored))
+    shape, elements = stored[0].shape, tuple(map(element_of, (*stored, *inputs)))
+    formula = formulas.Chain(tuple(steps), tuple(numbers[value] for value in stored), elements)
     walk = kernels.Walk.over(shape, *(kernels.strides_of(value.shape, shape) for value in (*stored, *inputs)))
     return [Launch(kernels.Elementwise(setting.machine, walk, formula, setting.threads), (*stored, *inputs))]
 
@@ -106,6 +141,7 @@ def chained(nodes: Sequence[Node], outputs: Sequence[Value], setting: Setting) -
 @lowers(Binary)
 @lowers(Gate)
 @lowers(ops.BroadcastTo)
+@lowers(ops.Select)
 def formula(op: Operator, node: Node, setting: Setting) -> list[Launch] | None:
     return chained([node], node.outputs, setting) if is_chainable(node) else None
 

@@ -1,10 +1,11 @@
 """Several nodes as one, so that what passes between them stays in registers."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.elementwise import chained
+from edgewise.engine.lowering.elementwise import chained, formula_of
 from edgewise.engine.lowering.launch import Launch, Setting, lower, lowers
 from edgewise.graph import Array, Node, Operator, TensorType, Value
 from edgewise.ops.backward import Gate
@@ -40,7 +41,7 @@ class Chained(Fused):
 
 
 class Finished(Fused):
-    """A layer, and then an Add, a Gate, or both."""
+    """A layer, and then any of an Add, a Gate and an activation."""
 
 
 @lowers(Chained)
@@ -53,17 +54,22 @@ def finish(op: Finished, node: Node, setting: Setting) -> list[Launch] | None:
     layer, out = op.nodes[0], node.output
     if (launches := lower(replace(layer, outputs=(out,)), setting)) is None:
         return None
-    epilogue, addend, gate = kernels.FloatEpilogue(), out, out
-    for before, step in zip(op.nodes, op.nodes[1:], strict=False):
-        (other,) = (value for value in step.operands if value is not before.output)
+    changes: dict[str, Any] = {}
+    addend = gate = out
+    for before, step in itertools.pairwise(op.nodes):
+        others = [value for value in step.operands if value is not before.output]
         if isinstance(step.op, Gate):
-            epilogue, gate = replace(epilogue, gate=(step.op.low, step.op.high)), other
+            changes["gate"], (gate,) = (step.op.low, step.op.high), others
         elif isinstance(step.op, ops.Add):
-            epilogue, addend = kernels.FloatEpilogue(*step.op.activation.value, adds=True), other
+            (changes["low"], changes["high"]), changes["adds"], (addend,) = step.op.activation.value, True, others
+        else:
+            changes["then"] = formula_of(step)
 
     def finished(kernel: Any, arguments: tuple[Any, ...]) -> Launch:
         if isinstance(kernel, kernels.Unpooling):
-            return Launch(replace(kernel, gate=epilogue.gate or kernel.gate), arguments)
-        return Launch(replace(kernel, epilogue=epilogue), (*arguments[:-3], out, addend, gate))
+            return Launch(replace(kernel, **changes), arguments)
+        return Launch(
+            replace(kernel, epilogue=replace(kernel.epilogue, **changes)), (*arguments[:-3], out, addend, gate)
+        )
 
     return [finished(*launch) for launch in launches]

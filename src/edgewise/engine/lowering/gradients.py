@@ -92,6 +92,9 @@ def input_gradient(op: backward.InputGradient, node: Node, setting: Setting) -> 
             setting.machine, *geometry[:3], numbers.epilogue, setting.threads, is_transposed=True
         )
         return [depthwise_launch(kernel, numbers, dy, dx)]
+    if isinstance(op.layer, ops.Conv) and geometry.groups == 1 and kernels.Scatter.suits(*geometry[:2]):
+        scatter = kernels.Scatter(setting.machine, *geometry[:4], kernels.FloatEpilogue(), setting.threads)
+        return [Launch(scatter, (dy, dx, numbers.filters(scatter.pack_weights), *numbers.limits))]
     return _spread(geometry, numbers, functools.partial(as_filters, op.layer), dy, dx, setting)
 
 

@@ -8,10 +8,17 @@ import numpy as np
 
 from edgewise import kernels
 from edgewise.graph import Array, DType, Node, Operator, Value
-from edgewise.jit import Kernel, Machine
+from edgewise.jit import Kernel, Machine, Type
 from edgewise.ops.semantics import needs_run
 
 BYTES = (DType.INT8, DType.UINT8)
+
+
+@dataclass(frozen=True, eq=False)
+class Room:
+    """Memory that the launches of one node pass results in. It holds nothing before, and is not kept after."""
+
+    nbytes: int
 
 
 class Place(NamedTuple):
@@ -29,8 +36,12 @@ class Packed(NamedTuple):
     """Of each element in the value, from 1; 0 stands for a zero."""
 
 
-Argument = Value | Place | Packed | Array | int
-"""A tensor of the graph, a place in one, a packed copy of one, a packed constant, or a number."""
+Argument = Value | Place | Packed | Room | Array | int
+"""A tensor of the graph, a place in one, a packed copy of one, a temporary, a packed constant, or a number."""
+
+
+def element_of(value: Value) -> Type:
+    return Type(value.dtype.numpy.itemsize * 8, value.dtype.is_float)
 
 
 def packed(value: Value, pack: Callable[[Array], Array]) -> Packed | Array:
@@ -50,6 +61,8 @@ class Launch(NamedTuple):
 class Setting:
     machine: Machine
     threads: int
+    is_plain: bool = False
+    """Each output of a convolution is summed tap by tap, so its bits do not depend on where in the image it lies."""
 
 
 def with_packing(launch: Launch, setting: Setting) -> tuple[list[Launch], Launch]:
@@ -64,12 +77,12 @@ def with_packing(launch: Launch, setting: Setting) -> tuple[list[Launch], Launch
 
 
 def number_format(*values: Value) -> DType | None:
-    """The one that the values share, if kernels have it: float32, or bytes with a single scale."""
+    """The one that the values share, if kernels have it: float32, or bytes or int16 with a single scale."""
     dtype = values[0].dtype
     if any(value.dtype is not dtype for value in values):
         return None
     has_one_scale = all(v.type.quantization and not v.type.quantization.per_channel for v in values)
-    return dtype if dtype is DType.FLOAT32 or (dtype in BYTES and has_one_scale) else None
+    return dtype if dtype is DType.FLOAT32 or (dtype in (*BYTES, DType.INT16) and has_one_scale) else None
 
 
 Rule = Callable[[Any, Node, Setting], list[Launch] | None]

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import Argument, Launch, Setting, lowers, number_format, packed
+from edgewise import jit, kernels, ops
+from edgewise.engine.lowering.launch import Argument, Launch, Room, Setting, lowers, number_format, packed
 from edgewise.graph import Array, DType, Node, Value
 from edgewise.ops.backward import Geometry, as_filters
+from edgewise.ops.hybrid import is_hybrid, real_weights
 
 Order = Callable[[Array], Array]
 
@@ -21,31 +22,33 @@ class FloatLayer:
         self.epilogue: kernels.Epilogue = kernels.FloatEpilogue(*activation.value)
         self.zero_point, self.limits = 0, (0, 0, 0)
 
-    def filters(self, pack: Order, *, as_float: bool = False) -> Argument:
+    def filters(self, pack: Order, dtype: type | None = None) -> Argument:
         return packed(self.weights, pack)
 
-    def records(self, channels: Array, *, holds_zero_point: bool = False) -> Argument:
+    def records(self, channels: Array, zero: int = 0) -> Argument:
+        """`zero` is what the kernel multiplies where x is a real zero. The bias makes up for it."""
         if self.bias is None:
             return np.zeros(channels.shape, np.float32)
         return packed(self.bias, lambda bias: bias.ravel()[channels])
 
 
-class _ByteLayer(FloatLayer):
+class _IntegerLayer(FloatLayer):
     def __init__(self, op: ops.Linear, node: Node) -> None:
         (x, weights, *bias), out = node.operands, node.output.type
         offset, (low, high) = 128 * (x.dtype is DType.UINT8), op.activation.bounds(out)
         self.multiplier, self.zero_point = op.multiplier(out, x, weights), x.type.zero_point
         self.limits = out.zero_point - offset, int(low) - offset, int(high) - offset
-        self.epilogue = replace(kernels.Int8Epilogue.suiting(self.multiplier, *self.limits), is_unsigned=bool(offset))
+        of_bytes = replace(kernels.Int8Epilogue.suiting(self.multiplier, *self.limits), is_unsigned=bool(offset))
+        self.epilogue = kernels.Int16Epilogue() if x.dtype is DType.INT16 else of_bytes
         self.steps = weights.array.astype(np.int16) - weights.type.zero_point if offset else weights.array
         self.offsets = bias[0].array.ravel() if bias else np.zeros(weights.shape[op.channel_axis], np.int32)
+        self.summed = tuple(axis for axis in range(weights.rank) if axis != op.channel_axis)
 
-    def filters(self, pack: Order, *, as_float: bool = False) -> Argument:
-        return pack(self.steps.astype(np.float32) if as_float else self.steps)
+    def filters(self, pack: Order, dtype: type | None = None) -> Argument:
+        return pack(self.steps.astype(dtype or self.steps.dtype, copy=False))
 
-    def records(self, channels: Array, *, holds_zero_point: bool = False) -> Argument:
-        """The depthwise kernel multiplies x as it is stored, so its bias makes up for the zero point."""
-        excess = self.zero_point * self.steps.sum((0, 1, 2), np.int64) if holds_zero_point else 0
+    def records(self, channels: Array, zero: int = 0) -> Argument:
+        excess = zero * self.steps.sum(self.summed, np.int64) if zero else 0
         return self.epilogue.pack(channels, self.offsets - excess, self.multiplier)
 
 
@@ -54,23 +57,68 @@ def is_plain_depthwise(layer: ops.Linear, geometry: Geometry, is_unsigned: bool 
     return keeps_channels and kernels.Depthwise.takes(geometry.window, is_unsigned)
 
 
-def depthwise_launch(kernel: kernels.Depthwise, numbers: FloatLayer, x: Value, out: Value) -> Launch:
-    padding = np.full(x.shape[2] * x.shape[3] * kernel.window.rows.is_padded, numbers.zero_point, x.dtype.numpy)
-    weights = numbers.filters(kernel.pack_weights, as_float=True)
-    records = numbers.records(kernel.channel_order(), holds_zero_point=True)
+def depthwise_launch(kernel: kernels.Depthwise, numbers: FloatLayer, x: Argument, out: Value) -> Launch:
+    length = kernel.sizes[0][1] * kernel.channels * kernel.window.rows.is_padded
+    padding = np.full(length, numbers.zero_point, out.dtype.numpy)
+    weights = numbers.filters(kernel.pack_weights, np.float32 if kernel.product_type.is_float else np.int32)
+    records = numbers.records(kernel.channel_order(), numbers.zero_point)
     return Launch(kernel, (x, out, weights, records, padding, numbers.zero_point, *numbers.limits))
 
 
-def _numbers(op: ops.Linear, node: Node) -> FloatLayer | None:
-    """For weights of the input's own number format: float32, or constants in symmetric int8 or in uint8."""
-    x, weights, *bias = node.operands
-    dtype, grid = number_format(x, node.output), weights.type.quantization
-    if dtype is DType.FLOAT32 and number_format(*node.operands) is dtype:
-        return FloatLayer(op.activation, weights, bias[0] if bias else None)
-    if dtype is not weights.dtype or grid is None or any(value.data is None for value in (weights, *bias)):
+def convolution_launch(
+    op: ops.Linear, geometry: Geometry, numbers: FloatLayer, x: Argument, out: Argument, setting: Setting
+) -> Launch:
+    epilogue = numbers.epilogue
+    dots = jit.byte_dots(setting.machine) if epilogue.element == epilogue.weight_type == jit.I8 else None
+    kernel = kernels.Convolution(setting.machine, *geometry, epilogue, setting.threads, dots=dots)
+    filters = numbers.filters(lambda elements: kernel.pack_weights(as_filters(op, elements)))
+    records = numbers.records(kernel.channel_order(), kernel.staged_zero(numbers.zero_point))
+    return Launch(kernel, (x, out, filters, records, numbers.zero_point, *numbers.limits))
+
+
+def _winograd_launch(
+    geometry: Geometry, numbers: FloatLayer, x: Argument, out: Value, setting: Setting
+) -> Launch | None:
+    epilogue, side = numbers.epilogue, kernels.Winograd.best_side(*geometry[:4])
+    if not isinstance(epilogue, kernels.FloatEpilogue) or side is None or geometry.groups > 1 or setting.is_plain:
         return None
-    is_plain = not grid.per_channel if dtype is DType.UINT8 else not any(grid.zero_points)
-    return _ByteLayer(op, node) if is_plain and all(each.dtype is DType.INT32 for each in bias) else None
+    if numbers.weights.data is None:
+        return None
+    kernel = kernels.Winograd(setting.machine, *geometry[:4], side, epilogue, setting.threads)
+    zeros, records = np.zeros(geometry.in_channels, np.float32), numbers.records(kernel.channel_order())
+    return Launch(kernel, (x, out, kernel.pack_weights(numbers.weights.data), records, zeros, *numbers.limits))
+
+
+def _numbers(op: ops.Linear, node: Node) -> FloatLayer | None:
+    """For float32, dynamic range, or constant weights in symmetric int8 or in uint8."""
+    x, weights, *rest = node.operands
+    dtype, grid, bias = number_format(x, node.output), weights.type.quantization, rest[0] if rest else None
+    if dtype is DType.FLOAT32:
+        if is_hybrid(x, weights) and weights.data is not None:
+            weights = Value.constant(real_weights(weights).astype(np.float32), weights.name)
+        return FloatLayer(op.activation, weights, bias) if number_format(weights, *rest) is dtype else None
+    if dtype is None or grid is None or any(value.data is None for value in (weights, *rest)):
+        return None
+    if dtype is DType.INT16:
+        return _IntegerLayer(op, node) if _sums_in_32_bits(op, x, weights, bias) else None
+    is_plain = dtype is weights.dtype and (not grid.per_channel if dtype is DType.UINT8 else not any(grid.zero_points))
+    return _IntegerLayer(op, node) if is_plain and all(each.dtype is DType.INT32 for each in rest) else None
+
+
+def _sums_in_32_bits(op: ops.Linear, x: Value, weights: Value, bias: Value | None) -> bool:
+    """Whether no int16 input can overflow the kernel's sums, before the bias joins them."""
+    if weights.dtype is not DType.INT8 or x.type.zero_point or not op.sums_in_64_bits(bias):
+        return False
+    by_channel = np.moveaxis(np.abs(weights.array, dtype=np.int32), op.channel_axis, 0)
+    return op.is_quantized(x, weights, bias) and bool(by_channel.reshape(len(by_channel), -1).sum(1).max() < 2**16)
+
+
+def _rounding(op: ops.Linear, x: Value, weights: Value, out: Room, setting: Setting) -> Launch:
+    """Dynamic range is a float layer whose input has been through int8."""
+    length, is_asymmetric = op.sample_size(x, weights), op.rounds_asymmetrically(weights)
+    return Launch(
+        kernels.RoundRows(setting.machine, x.type.size // length, length, setting.threads, is_asymmetric), (x, out)
+    )
 
 
 @lowers(ops.Conv)
@@ -81,14 +129,10 @@ def layer(op: ops.Linear, node: Node, setting: Setting) -> list[Launch] | None:
         return None
     (x, weights, *_), out, epilogue = node.operands, node.output, numbers.epilogue
     geometry = Geometry.of(op, x.type, weights.type)
+    source = Room(x.type.nbytes) if is_hybrid(x, weights) else x
+    first = [_rounding(op, x, weights, source, setting)] if isinstance(source, Room) else []
     if is_plain_depthwise(op, geometry, epilogue.is_unsigned):
-        return [
-            depthwise_launch(
-                kernels.Depthwise(setting.machine, *geometry[:3], epilogue, setting.threads), numbers, x, out
-            )
-        ]
-    kernel = kernels.Convolution(setting.machine, *geometry, epilogue, setting.threads)
-    filters = numbers.filters(lambda elements: kernel.pack_weights(as_filters(op, elements)))
-    return [
-        Launch(kernel, (x, out, filters, numbers.records(kernel.channel_order()), numbers.zero_point, *numbers.limits))
-    ]
+        kernel = kernels.Depthwise(setting.machine, *geometry[:3], epilogue, setting.threads)
+        return [*first, depthwise_launch(kernel, numbers, source, out)]
+    quicker = _winograd_launch(geometry, numbers, source, out, setting) if isinstance(op, ops.Conv) else None
+    return [*first, quicker or convolution_launch(op, geometry, numbers, source, out, setting)]

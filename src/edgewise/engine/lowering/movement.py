@@ -1,4 +1,4 @@
-"""Reshapes, views, pads and joins, all as strided copies."""
+"""Reshapes, views, pads and joins as strided copies; and other fixed rearrangements, by a table of places."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,14 @@ from numpy.lib.stride_tricks import as_strided
 
 from edgewise import kernels, ops
 from edgewise.engine.lowering.launch import Argument, Launch, Place, Setting, lowers
-from edgewise.graph import Array, Node, Value
+from edgewise.graph import Array, DType, Node, Operator, TensorType, Value
 from edgewise.jit import Type
 from edgewise.ops.backward import Unmove
 from edgewise.ops.common import integer
 from edgewise.ops.joining import Cutting
+
+MAX_PLACES = 2**26
+"""Elements. Finding the table takes several times their memory."""
 
 
 class _View:
@@ -93,6 +96,28 @@ def split(op: Cutting, node: Node, setting: Setting) -> list[Launch] | None:
 @lowers(ops.Unstack)
 def unstack(op: ops.Unstack, node: Node, setting: Setting) -> list[Launch] | None:
     return _cut(node, setting, node.operands[0], op.axis, [1] * len(node.outputs))
+
+
+@lowers(ops.BatchToSpace)
+@lowers(ops.DepthToSpace)
+@lowers(ops.Gather)
+@lowers(ops.GatherNd)
+@lowers(ops.MirrorPad)
+@lowers(ops.ResizeNearest)
+@lowers(ops.SpaceToDepth)
+@lowers(ops.Tile)
+def rearrange(op: Operator, node: Node, setting: Setting) -> list[Launch] | None:
+    """Given each element's place in x, the reference says where each output comes from."""
+    (x, *settings), out = node.operands, node.output
+    if not _is_copyable(node) or any(each.data is None for each in settings):
+        return None
+    if max(x.type.size, out.type.size) > MAX_PLACES:
+        return None
+    numbered = Value.constant(np.arange(x.type.size, dtype=np.int32).reshape(x.shape), x.name)
+    places = ops.evaluate(Node(op, (numbered, *settings), (Value(TensorType(DType.INT32, out.shape)),)))[0].ravel()
+    length = int(np.gcd.reduce(np.flatnonzero(np.diff(places) != 1) + 1, initial=places.size))
+    kernel = kernels.Take(setting.machine, places.size // length, length, Type(out.dtype.bits), setting.threads)
+    return [Launch(kernel, (out, x, places[::length].copy()))]
 
 
 def _cut(node: Node, setting: Setting, whole: Value, axis: int, sizes: list[int]) -> list[Launch] | None:

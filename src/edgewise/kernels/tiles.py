@@ -1,0 +1,67 @@
+"""A tile of a matrix product, held in registers while the depth streams past."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from edgewise.jit import F32, Expr, Function, Index, Pointer, Type, Variable, multiply_add
+from edgewise.kernels.partition import vectors_of
+from edgewise.units import ceil_div
+
+MAX_TILE_ROWS = 8
+"""Each may need an address register."""
+
+
+class Tile(NamedTuple):
+    """Sums held in registers: rows of a matrix product, by vectors of its columns."""
+
+    rows: int
+    vectors: int
+
+    @classmethod
+    def best(cls, rows: int, vectors: int, registers: int, *, widens: bool = False) -> "Tile":
+        """The one that fits the registers and takes the fewest cycles, with the waste at both edges.
+
+        If it `widens` its columns as it loads them, that takes the place of a multiplication.
+        """
+
+        def step_cycles(height: int, width: int) -> float:
+            # Two multiplications or two loads a cycle, and a multiplication's latency; loads are never quite free.
+            multiplying = (height + widens) * width / 2
+            return max(multiplying, (height + width) / 2, 4.5) + (height + width) / 8 if width else 0
+
+        def cycles(tile: Tile) -> float:
+            whole, left_over = divmod(vectors, tile.vectors)
+            return ceil_div(rows, tile.rows) * (whole * step_cycles(*tile) + step_cycles(tile.rows, left_over))
+
+        tiles = [
+            cls(height, width)
+            for height in range(1, min(rows, MAX_TILE_ROWS) + 1)
+            for width in range(1, min(vectors, 8) + 1)
+            if height * width + (width if height > 1 else 0) <= registers
+        ]
+        return min(tiles, key=cycles)
+
+
+class Side(NamedTuple):
+    """One of the two matrices, from where a tile starts in it."""
+
+    start: Pointer
+    step: int
+    """Elements from one index of the depth to the next."""
+    widen: Callable[[Expr], Expr] = lambda x: x
+
+
+def multiply(
+    f: Function, left: Side, rows: Sequence[Index], right: Side, columns: int, depth: Index, element: Type = F32
+) -> list[list[Variable]]:
+    """The sums for each row, given as its offset in the left side, and each vector of so many adjacent columns."""
+    lanes, starts = f.machine.lanes, [left.start + row for row in rows]
+    parts = vectors_of(columns, lanes)
+    sums = [[f.variable(f.constant(element.vector(lanes), 0)) for _ in parts] for _ in rows]
+    for k in f.count(depth):
+        vectors = [right.widen((right.start + k * right.step + at).load(lanes, count)) for at, count in parts]
+        for start, totals in zip(starts, sums, strict=True):
+            factor = left.widen(start[k * left.step]).splat(lanes)
+            for vector, total in zip(vectors, totals, strict=True):
+                total.set(multiply_add(factor, vector, total))
+    return sums
