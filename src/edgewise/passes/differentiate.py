@@ -16,6 +16,14 @@ class Backward(Origin):
     """The origin of a node that works out the gradients of that operator."""
 
 
+class NoGradientError(UnsupportedError):
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        """It names the last node of each kind."""
+        super().__init__(f"edgewise has no gradient for {', '.join({n.kind: str(n) for n in nodes}.values())}")
+        self.last = max(node.origin.index if node.origin else 0 for node in nodes)
+        """The position in the file after which everything has one."""
+
+
 def differentiate(
     net: Builder, nodes: Sequence[Node], seeds: Mapping[Value, Term], wanted: Iterable[Value]
 ) -> dict[Value, Term]:
@@ -44,8 +52,7 @@ def differentiate(
         for added in net.nodes[first:]:
             added.origin = Backward(node.origin.index if node.origin else -1, node.kind)
     if lacking:
-        names = ", ".join({node.kind: str(node) for node in lacking}.values())
-        raise UnsupportedError(f"edgewise has no gradient for {names}")
+        raise NoGradientError(lacking[::-1])
     return {value: gradients[value] for value in wanted if value in gradients}
 
 

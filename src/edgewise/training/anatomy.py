@@ -9,12 +9,12 @@ import numpy as np
 from edgewise import ops, passes
 from edgewise.errors import InputError, ModelError, UnsupportedError
 from edgewise.formats.tflite.sparsity import Densified
-from edgewise.graph import Array, DType, Graph, Model, Node, Origin, TensorType, Value
+from edgewise.graph import Array, DType, Graph, Model, Node, Operator, Origin, TensorType, Value
 from edgewise.ops.batch_norm import BatchNorm
 from edgewise.ops.common import real_elements
 from edgewise.passes.cancel_transposes import cancel_transposes
 from edgewise.passes.dequantize import dequantize
-from edgewise.passes.differentiate import depending_on
+from edgewise.passes.differentiate import NoGradientError, depending_on
 from edgewise.passes.editing import integers
 from edgewise.passes.fuse_layers import fuse_layers
 from edgewise.passes.inline import Inliner
@@ -148,6 +148,12 @@ def _with_plain_layers(graph: Graph, trained: set[Value]) -> Graph:
             node = replace(node, op=ops.Gather(), inputs=node.inputs[::-1])
         nodes.append(node)
     return graph.with_nodes(nodes)
+
+
+def require_gradients(tail: Graph) -> None:
+    """Of the layers. A binary one would otherwise pass none back in silence, since its input is not a real number."""
+    if lacking := [n for n in tail.nodes if type(n.op).gradient is Operator.gradient and _has_weights(n)]:
+        raise NoGradientError(lacking)
 
 
 def _has_weights(node: Node) -> bool:

@@ -14,8 +14,9 @@ from edgewise.engine.lowering import Setting
 from edgewise.engine.session import Session
 from edgewise.errors import InputError, UnsupportedError, located
 from edgewise.graph import Array, Model, Value
+from edgewise.passes.differentiate import NoGradientError
 from edgewise.training import sizing
-from edgewise.training.anatomy import Anatomy, Parameter
+from edgewise.training.anatomy import Anatomy, Parameter, require_gradients
 from edgewise.training.feeding import as_samples
 from edgewise.training.graphs import Clipping, Forward, Update, scalar
 from edgewise.training.losses import LOSSES
@@ -219,8 +220,11 @@ class Learner:
         return step
 
     def _new_step(self, samples: int, stretches: int = 1) -> Step:
-        forward = Forward(self._tail, len(self.anatomy.features), [loss.scores for loss in self.losses], samples)
         try:
+            require_gradients(self._tail)
+            forward = Forward(self._tail, len(self.anatomy.features), [loss.scores for loss in self.losses], samples)
             return Step(forward, self.losses, self._update, self._state, self._setting, stretches)
-        except UnsupportedError as error:
-            raise UnsupportedError(f"{error}; train only the layers after it, with --layers last:N") from None
+        except NoGradientError as error:
+            after = sum(bool(o and o.index > error.last) for o in (layer.node.origin for layer in self.anatomy.layers))
+            remedy = f"train only what follows, with --layers last:{after}" if after else "export the model without that"
+            raise UnsupportedError(f"{error}; {remedy}") from None

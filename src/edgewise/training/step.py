@@ -70,8 +70,8 @@ class Step:
         self._prepare, self._predict = self._compile(forward.prepare), self._compile(forward.graph())
         self._learn = self._compile(self.graph_with(stretches))
         self._update = self._compile(update.graph(forward, self._pass.totals))
-        self.node_times: list[tuple[Node, float]] = []
-        """Of the last step that was timed."""
+        self.node_times: list[tuple[Node, float, bool]] = []
+        """Of the last step that was timed: seconds, and whether it ran as machine code."""
 
     @property
     def nbytes(self) -> int:
@@ -149,8 +149,8 @@ class Step:
         return results
 
     def _run_timed(self, times: Times) -> None:
-        for node, seconds, _ in self._learn.run_timed():
-            self.node_times.append((node, seconds))
+        for node, seconds, is_compiled in self._learn.run_timed():
+            self.node_times.append((node, seconds, is_compiled))
             if isinstance(node.origin, Backward):
                 times.backward += seconds
             else:
