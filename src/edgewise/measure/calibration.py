@@ -1,53 +1,152 @@
 """The ranges of a float graph's tensors on real samples, chosen by the error that rounding to them would cause."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from edgewise import jit
+from edgewise import jit, ops
+from edgewise.data.samples import evenly
 from edgewise.engine.lowering import Setting
 from edgewise.engine.session import Session
 from edgewise.errors import InputError
 from edgewise.graph import Array, Graph, Value
 from edgewise.ops.rounding import Range
 
-BINS = 2048
-_TRIED = np.linspace(1, 0.25, 25)
+ANY: Range = (-math.inf, math.inf)
+_BIN_SHIFT = 18
+"""A float32's bin is its sign, its exponent and five bits more: 3% wide at any magnitude, so one pass is enough."""
+_COUNTED = 2**15
+"""Elements of a tensor in one sample. Those of a larger one are taken at a stride."""
+_PILOTS = 7
+_LOUD = 4
+"""A sample with more than so many times the usual energy is an outlier."""
+_TRIED = 2 ** -np.linspace(0, 14, 225)
 """The shares of the way to each extreme that a range may keep."""
+_LOGISTIC_REACH = 10
+"""There it is within 0.00005 of its limit."""
+
+
+class Distribution:
+    """What a tensor held, in memory that does not grow with the samples.
+
+    An outlying sample is weighed down to the usual energy. Else the square of its error would outweigh all the others,
+    and they would be rounded to nothing for its sake.
+    """
+
+    def __init__(self, name: str, usual_energy: float, *, keeps_mean: bool) -> None:
+        self.name, self.low, self.high, self.outliers = name, 0.0, 0.0, 0
+        self._loud, self._keeps_mean = _LOUD * usual_energy, keeps_mean
+        self._counts, self._samples, self._weight = np.zeros(1 << 32 - _BIN_SHIFT), 0, 0.0
+        self._total: Array | None = None
+
+    def add(self, array: Array) -> None:
+        flat = np.ascontiguousarray(array, np.float32).ravel()
+        ends = np.array([flat.min(initial=0), flat.max(initial=0)], np.float32)
+        if not np.isfinite(ends).all():
+            raise InputError(f"tensor '{self.name}' is not finite on these samples; check their values and scale")
+        self.low, self.high = min(self.low, float(ends[0])), max(self.high, float(ends[1]))
+        energy, stride = _energy(flat), len(flat) // _COUNTED | 1
+        weight = self._loud / energy if energy > self._loud > 0 else 1.0
+        bins = flat[self._samples % stride :: stride].view(np.uint32) >> _BIN_SHIFT
+        np.add.at(self._counts, bins, weight * stride)
+        if stride > 1:  # the stride would mostly miss them
+            self._counts[ends.view(np.uint32) >> _BIN_SHIFT] += weight
+        if self._keeps_mean:
+            term = array if weight == 1 else array * weight
+            self._total = np.array(term, np.float32) if self._total is None else np.add(self._total, term, self._total)
+        self._samples, self._weight, self.outliers = (
+            self._samples + 1,
+            self._weight + weight,
+            self.outliers + (weight < 1 / _LOUD),
+        )
+
+    @property
+    def mean(self) -> Array:
+        """Of each element."""
+        assert self._total is not None
+        return self._total / self._weight
+
+    def best_range(self, bits: int, felt: Range = ANY) -> Range:
+        """Rounding to a step s costs each element s * s / 12, and clipping costs the square of what is cut off.
+
+        Zeros cost nothing, since any range holds them exactly. Nor does whatever lies beyond the `felt` range.
+        """
+        low, high = max(self.low, min(felt[0], 0)), min(self.high, max(felt[1], 0))
+        bins = np.flatnonzero(self._counts).astype(np.uint32)
+        bins = bins[bins << _BIN_SHIFT + 1 != 0]
+        centres = np.clip((bins << _BIN_SHIFT | 1 << _BIN_SHIFT - 1).view(np.float32).astype(np.float64), low, high)
+        counts, lows, highs = self._counts[bins] * (centres != 0), low * _TRIED, high * _TRIED
+        below = np.maximum(lows[:, None] - centres, 0) ** 2 @ counts
+        above = np.maximum(centres - highs[:, None], 0) ** 2 @ counts
+        spans = highs - lows[:, None] if bits <= 8 else 2 * np.maximum(highs, -lows[:, None])
+        errors = below[:, None] + above + counts.sum() * (spans / (2**bits - 1)) ** 2 / 12
+        best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)
+        return float(lows[best_low]), float(highs[best_high])
+
+
+def _energy(flat: Array) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return min(float(np.einsum("i,i", flat, flat)), 1e38)
+
+
+def watcher(graph: Graph, values: Sequence[Value], threads: int = 1) -> Callable[[Sequence[Array]], list[Array]]:
+    """Runs the graph, and gives those values in the place of its outputs."""
+    session, watched = Session(Setting(jit.host(), threads)), replace(graph, outputs=list(values))
+    return lambda inputs: session.run(watched, inputs)
+
+
+def observe(
+    run: Callable[[Sequence[Array]], list[Array]],
+    values: Sequence[Value],
+    samples: Sequence[Sequence[Array]],
+    means: Container[Value] = (),
+    progress: Callable[[float], None] = lambda _: None,
+) -> dict[Value, Distribution]:
+    """`run` gives the values for a sample. A few samples go first, to show each value's usual energy."""
+    pilots = [
+        [_energy(np.asarray(a, np.float32).ravel()) for a in run(samples[i])] for i in evenly(len(samples), _PILOTS)
+    ]
+    usual = np.median(pilots, 0)
+    seen = [
+        Distribution(value.name, energy, keeps_mean=value in means) for value, energy in zip(values, usual, strict=True)
+    ]
+    for done, inputs in enumerate(samples):
+        progress(done / len(samples))
+        for each, array in zip(seen, run(inputs), strict=True):
+            each.add(array)
+    return dict(zip(values, seen, strict=True))
 
 
 def calibrate(
     graph: Graph, values: Sequence[Value], samples: Sequence[Sequence[Array]], bits: int = 8, threads: int = 1
 ) -> dict[Value, Range]:
-    """One pass over the samples finds each value's extremes, and a second how its elements lie between them."""
-    session, watched = Session(Setting(jit.host(), threads)), replace(graph, outputs=list(values))
-
-    def observed() -> Iterator[tuple[int, Array]]:
-        for inputs in samples:
-            yield from enumerate(session.run(watched, inputs))
-
-    lows, highs, counts = np.zeros(len(values)), np.zeros(len(values)), np.zeros((len(values), BINS))
-    for i, array in observed():
-        lows[i], highs[i] = np.minimum(lows[i], array.min(initial=0)), np.maximum(highs[i], array.max(initial=0))
-        if not np.isfinite(highs[i] - lows[i]):
-            raise InputError(f"tensor '{values[i].name}' is not finite on these samples; check their values and scale")
-    for i, array in observed():
-        places = (array.ravel() - np.float32(lows[i])) * np.float32(BINS / max(highs[i] - lows[i], 1e-30))
-        counts[i] += np.bincount(np.clip(places.astype(np.int32), 0, BINS - 1)[array.ravel() != 0], minlength=BINS)
-    return {value: least_error(counts[i], lows[i], highs[i], bits) for i, value in enumerate(values)}
+    seen = observe(watcher(graph, values, threads), values, samples)
+    return {value: each.best_range(bits) for value, each in seen.items()}
 
 
-def least_error(counts: Array, low: float, high: float, bits: int) -> Range:
-    """Rounding to a step s costs each element s * s / 12, and clipping costs the square of what is cut off.
-
-    `counts` is a histogram from `low` to `high`, without the zeros, which any range holds exactly.
-    """
-    centres = low + (np.arange(len(counts)) + 0.5) * (high - low) / len(counts)
-    lows, highs = low * _TRIED, high * _TRIED
-    below = np.maximum(lows[:, None] - centres, 0) ** 2 @ counts
-    above = np.maximum(centres - highs[:, None], 0) ** 2 @ counts
-    steps = (highs - lows[:, None]) / (2**bits - 1)
-    errors = below[:, None] + above + counts.sum() * steps**2 / 12
-    best_low, best_high = np.unravel_index(errors.argmin(), errors.shape)
-    return float(lows[best_low]), float(highs[best_high])
+def felt_ranges(graph: Graph) -> dict[Value, Range]:
+    """For the tensors whose readers all saturate: the range beyond which their values make no difference."""
+    felt = dict.fromkeys(graph.outputs, ANY)
+    for node in reversed(graph.nodes):
+        own = ANY
+        match node.op, [value.data for value in node.operands if value.data is not None and value.dtype.is_float]:
+            case ops.Logistic(), _:
+                own = (-_LOGISTIC_REACH, _LOGISTIC_REACH)
+            case ops.Tanh(), _:
+                own = (-_LOGISTIC_REACH / 2, _LOGISTIC_REACH / 2)
+            case ops.HardSwish(), _:
+                own = (-3.25, math.inf)  # a little below -3, since the least step lies only near the range's end
+            case ops.Relu() | ops.Relu6(), _:
+                own = (0, 6 if isinstance(node.op, ops.Relu6) else math.inf)
+            case ops.Minimum(), [bound] if bound.size:
+                own = (-math.inf, float(bound.max()))
+            case ops.Maximum(), [bound] if bound.size:
+                own = (float(bound.min()), math.inf)
+            case ops.Reshaping() | ops.View() | ops.Concat() | ops.MaxPool() | ops.Quantize() | ops.Dequantize(), _:
+                own = felt.get(node.output, ANY)
+        for value in node.operands:
+            low, high = felt.get(value, own)
+            felt[value] = min(low, own[0]), max(high, own[1])
+    return felt

@@ -21,6 +21,12 @@ def grid_for(limits: Range, dtype: DType) -> Quantization:
     return Quantization.of(scale, least + round(-low / scale))
 
 
+def range_of(tensor: TensorType) -> Range:
+    """The least and greatest real number that a quantised tensor can hold."""
+    low, high = (tensor.scale * (end - tensor.zero_point) for end in tensor.dtype.limits)
+    return low, high
+
+
 def rounded(real: Array, dtype: DType, grid: Quantization, name: str = "") -> Value:
     tensor = TensorType(dtype, real.shape, grid)
     if dtype.bits < 32:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise import ops
-from edgewise.graph import Array, Graph, Node, Quantization, Value
+from edgewise.graph import Array, DType, Graph, Node, Quantization, Value
 from edgewise.ops import rounding
 from edgewise.ops.common import real_elements
 from edgewise.ops.rounding import Range
@@ -55,10 +55,16 @@ def scale_groups(graph: Graph) -> list[list[Value]]:
     return list({id(group): group for group in groups.values()}.values())
 
 
+def layer_operands(node: Node) -> list[Value]:
+    """A layer's input, its weights, and its bias if it has one."""
+    operands = node.operands
+    return [operands[2], operands[1], *operands[3:]] if isinstance(node.op, ops.TransposeConv) else operands
+
+
 def _grids(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Quantization]:
     fixed = {value for node in graph.nodes if isinstance(node.op, FIXES_SCALE) for value in node.outputs}
     for node in graph.nodes:  # what only changes a fixed tensor's sign convention stays as it is, too
-        if isinstance(node.op, ops.Quantize) and node.operands[0] in fixed:
+        if isinstance(node.op, ops.Quantize) and node.operands[0] in fixed and _changes_sign(node):
             fixed.add(node.output)
     grids: dict[Value, Quantization] = {}
     for group in scale_groups(graph):
@@ -69,13 +75,15 @@ def _grids(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Quantizat
     return grids
 
 
+def _changes_sign(node: Node) -> bool:
+    return {node.operands[0].dtype, node.output.dtype} == {DType.INT8, DType.UINT8}
+
+
 def _layer_constants(
     op: ops.Linear | ops.TransposeConv, node: Node, constants: Mapping[Value, Array], new: Mapping[Value, Value]
 ) -> dict[Value, Value]:
     """A bias has the scale of the products, so it changes with the weights and with the input."""
-    x, weights, *biases = (
-        (node.operands[2], node.operands[1], *node.operands[3:]) if isinstance(op, ops.TransposeConv) else node.operands
-    )
+    x, weights, *biases = layer_operands(node)
     grid = weights.type.quantization
     if not x.type.is_quantized or grid is None or not weights.is_constant:
         return {}

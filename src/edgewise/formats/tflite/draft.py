@@ -27,7 +27,7 @@ class Draft(NamedTuple):
 
 
 def draft(model: Model) -> Draft:
-    legal = legalise(model)
+    legal = legalise(model, keep_layout=False)
     graphs = _writable(legal.graph).with_callees()
     unsized = {node.origin for graph in legal.graphs for node in graph.nodes if _follows_open(node)}
     return Draft(decode(encode(Model(graphs))), [[node.origin for node in g.nodes] for g in graphs], len(unsized))

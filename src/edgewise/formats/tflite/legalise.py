@@ -1,44 +1,73 @@
 """From a graph of any format to one that TFLite can spell."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from edgewise import ops, passes
+from edgewise import ops
+from edgewise.formats.tflite.operators import why_unwritable
+from edgewise.formats.tflite.records import OperatorRecord
 from edgewise.graph import DType, Graph, Model, Node, Quantization, Value
 from edgewise.ops.window import Window
 from edgewise.passes.editing import Editor, integers
+from edgewise.passes.relayout import relayout
+from edgewise.passes.simplify import simplify
 
 
-def legalise(model: Model) -> Model:
-    """Channels-last inside, with the same inputs and outputs. Each node keeps the origin that it had in its file.
+def legalise(model: Model, *, keep_layout: bool = True) -> Model:
+    """Channels-last inside, and unless `keep_layout` outside too. Each node keeps the origin that it had in its file.
 
     Operators that TFLite lacks stay as they are, for the caller to name.
     """
-    return Model(_legalise_graph(model.graph).with_callees())
+    graph = relayout(simplify(model.graph), None if keep_layout else "last").graph
+    return Model(spell(graph).with_callees())
 
 
-def _legalise_graph(graph: Graph) -> Graph:
-    normal = passes.normalise(graph)
-    if any(isinstance(node.op, ops.Dequantize) for node in normal.nodes):
-        normal = passes.prune(passes.absorb_quantization(normal))
-    editor = Editor(normal)
-    for node in normal.nodes:
-        node = replace(node, native=None, subgraphs=tuple(map(_legalise_graph, node.subgraphs)))
+def spell(graph: Graph, callee: Callable[[Graph], Graph] | None = None) -> Graph:
+    """A simplified graph with the paddings, biases and indices that TFLite's kernels want.
+
+    `callee` gives the graph to call in the place of each subgraph; by default, its own legal form.
+    """
+    editor, callee = Editor(graph), callee or (lambda inner: spell(simplify(inner)))
+    for node in graph.nodes:
+        if node.op.is_defined:
+            node = replace(node, native=None)
+        node = replace(node, subgraphs=tuple(map(callee, node.subgraphs)))
         if isinstance(node.op, ops.Convolution | ops.Pool) and not node.is_open:
             node = _with_named_padding(editor, _with_bias(node))
+        elif isinstance(node.op, ops.TransposeConv) and not node.is_open:
+            node = _with_named_cropping(editor, node.op, node)
         editor.keep(node)
     legal = editor.finished()
-    names = {value: original.name for value, original in zip(legal.outputs, graph.outputs, strict=True)}
     indices = _index_constants(legal)
-    spelt = {value: _spelt(value, names.get(value, value.name), value in indices) for value in legal.values()}
-    return replace(legal.substituted(spelt), native=None)
+    return replace(legal.substituted({value: _spelt(value, value in indices) for value in legal.values()}), native=None)
+
+
+def inexpressible(graph: Graph) -> list[tuple[Node, str]]:
+    """The operators of a spelt graph that TFLite cannot hold, each with the reason."""
+    found = []
+    for node in (node for each in graph.with_callees() for node in each.nodes):
+        if isinstance(node.native, OperatorRecord):
+            continue
+        if not node.op.is_defined:
+            found.append((node, "edgewise does not know it"))
+        elif reason := why_unwritable(node):
+            found.append((node, reason.replace("such", node.op.name) if node.op.name != node.kind else reason))
+        elif any(value.dtype is DType.STRING for value in node.outputs):
+            found.append((node, "edgewise does not write strings to TFLite"))
+        elif node.is_open and not any(value.type.is_open for value in node.operands):
+            found.append((node, "only a run gives the size of its result"))
+    return found
 
 
 def _index_constants(graph: Graph) -> set[Value]:
     """The 64-bit constants that only give shapes, axes or positions, which TFLite's kernels want in 32 bits."""
-    taking_indices = (ops.Reshaping, ops.View, ops.Pad, ops.Mean, ops.Gather, ops.GatherNd, ops.Tile, ops.BroadcastTo)
+    taking_indices = (
+        *(ops.Reshaping, ops.View, ops.Pad, ops.MirrorPad, ops.Reduction, ops.CumSum, ops.TopK, ops.SplitBySizes),
+        *(ops.Gather, ops.GatherNd, ops.Tile, ops.BroadcastTo),
+    )
     uses = [
         (x, i > 0 and isinstance(node.op, taking_indices)) for node in graph.nodes for i, x in enumerate(node.operands)
     ]
@@ -46,7 +75,8 @@ def _index_constants(graph: Graph) -> set[Value]:
     return wide - {x for x, is_index in uses if not is_index} - set(graph.outputs)
 
 
-def _spelt(value: Value, name: str, is_index: bool) -> Value:
+def _spelt(value: Value, is_index: bool) -> Value:
+    name = value.name
     if is_index:
         return Value.constant(value.array.astype(np.int32), name)
     quantization = value.type.quantization if value.dtype.is_integer else None
@@ -99,3 +129,20 @@ def _with_named_padding(editor: Editor, node: Node) -> Node:
         scale = factors.max() / 127
         constant = Value.constant(np.round(factors / scale).astype(np.int8), quantization=Quantization.of(scale))
     return replace(node, op=ops.Mul(activation=op.activation), inputs=(diluted, constant))
+
+
+def _with_named_cropping(editor: Editor, op: ops.TransposeConv, node: Node) -> Node:
+    """A transposed convolution's padding crops its result, so any that has no name takes a slice."""
+    if isinstance(op.padding, str):
+        return node
+    out, (_, weights, *others) = node.output, node.operands
+    image = out.shape[1], out.shape[2]
+    if replace(op, padding="same").window(image, weights) == op.window(image, weights):
+        return replace(node, op=replace(op, padding="same"))
+    amounts = [(0, 0), *op.padding, (0, 0)]
+    if not np.any(amounts):
+        return replace(node, op=replace(op, padding="valid"))
+    shape = [size + sum(pair) for size, pair in zip(out.shape, amounts, strict=True)]
+    inputs = [integers(shape), weights, *others]
+    whole = editor.emit(node, replace(op, padding="valid"), inputs, out.type.reshaped(shape), f"{out.name}/uncropped")
+    return replace(node, op=ops.Slice(), inputs=(whole, integers([pair[0] for pair in amounts]), integers(out.shape)))

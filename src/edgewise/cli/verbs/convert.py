@@ -1,0 +1,23 @@
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import edgewise
+from edgewise.cli import flags
+
+HELP = """Write it in another format: ONNX or Core ML as TFLite, and TFLite as ONNX.
+
+Both models are run before the new one is written."""
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    flags.add_model(parser)
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="a .tflite or an .onnx file")
+    parser.add_argument("--keep-layout", action="store_true", help="keep inputs and outputs in the source's axis order")
+
+
+def main(args: Namespace) -> bool:
+    from edgewise.report.convert import show
+
+    result = edgewise.convert(flags.load(args, args.model), args.output, keep_layout=args.keep_layout)
+    flags.present(args, result, show, result)
+    return True

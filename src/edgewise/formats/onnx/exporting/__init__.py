@@ -1,0 +1,6 @@
+"""From a simplified graph of any format to a new ONNX file. Quantised tensors are written in the QDQ form."""
+
+from edgewise.formats.onnx.exporting.planar import planar
+from edgewise.formats.onnx.exporting.rules import export
+
+__all__ = ["export", "planar"]

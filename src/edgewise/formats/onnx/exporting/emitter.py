@@ -1,0 +1,118 @@
+"""The nodes, constants and names of a new ONNX file. Rules see real numbers; the quantisers are added here."""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+from onnx import helper, numpy_helper
+
+from edgewise.errors import UnsupportedError
+from edgewise.formats.onnx.elements import CODES
+from edgewise.graph import DType, Graph, Quantization, Value
+from edgewise.ops.common import real_elements
+
+_OPSET, _WIDE_OPSET = (18, 8), (21, 10)
+"""Each with its IR version. Quantisers of 16 bits came with the second."""
+
+
+class Emitter:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._nodes, self._constants = graph, list[Any](), list[Any]()
+        self._taken: set[str] = set()
+        self._opset = _OPSET
+        self._stored = {value: self._unique(value.name or "input") for value in graph.inputs}
+        self._outputs = [self._unique(value.name or "output") for value in graph.outputs]
+        self._real: dict[Value, str] = {}
+        self._grids: dict[tuple[Quantization, DType], list[str]] = {}
+        self.scope = ""
+        """What new tensors are named after."""
+
+    def node(self, kind: str, *inputs: Value | str | None, **attributes: Any) -> str:
+        return self.nodes(kind, 1, *inputs, **attributes)[0]
+
+    def nodes(self, kind: str, results: int, *inputs: Value | str | None, **attributes: Any) -> list[str]:
+        """A value among the inputs stands for its real numbers."""
+        names = [self.real(x) if isinstance(x, Value) else x or "" for x in inputs]
+        outputs = [self._unique(f"{self.scope}/{kind}") for _ in range(results)]
+        self._nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        return outputs
+
+    def constant(self, elements: npt.ArrayLike, dtype: npt.DTypeLike = np.int64, name: str = "") -> str:
+        name = self._unique(name or f"{self.scope}/constant")
+        self._constants.append(numpy_helper.from_array(np.asarray(elements, dtype), name))
+        return name
+
+    def reshape(self, x: Value | str, shape: Sequence[int]) -> str:
+        return self.node("Reshape", x, self.constant(shape), **({"allowzero": 1} if 0 in shape else {}))
+
+    def stored(self, value: Value) -> str:
+        """Its elements, whatever their scale."""
+        if value not in self._stored:
+            if value.is_state:
+                raise UnsupportedError("it keeps state between runs, which ONNX cannot")
+            self._stored[value] = self.constant(value.array, value.dtype.numpy, value.name)
+        return self._stored[value]
+
+    def real(self, value: Value) -> str:
+        if (grid := value.type.quantization) is None or not value.type.is_quantized:
+            return self.stored(value)
+        if value not in self._real:
+            if value.dtype is DType.INT64:  # a bias of int16 layers, for which ONNX has no dequantiser
+                self._real[value] = self.constant(real_elements(value), np.float32, value.name)
+            else:
+                self._real[value] = self._converted("DequantizeLinear", self.stored(value), grid, value.dtype)
+        return self._real[value]
+
+    def define(self, value: Value, real: str) -> None:
+        if value.type.quantization and value.type.is_quantized:
+            real = self._converted("QuantizeLinear", real, value.type.quantization, value.dtype)
+        self._stored[value] = real
+
+    def define_stored(self, value: Value, stored: str) -> None:
+        self._stored[value] = stored
+
+    def finish(self, properties: Mapping[str, str]) -> bytes:
+        made, renamed = {name for node in self._nodes for name in node.output}, dict[str, str]()
+        for value, name in zip(self._graph.outputs, self._outputs, strict=True):
+            if (own := self.stored(value)) in made and own not in renamed:
+                renamed[own] = name
+            else:
+                self._nodes.append(helper.make_node("Identity", [own], [name]))
+        for node in self._nodes:
+            node.input[:] = [renamed.get(name, name) for name in node.input]
+            node.output[:] = [renamed.get(name, name) for name in node.output]
+        inputs = [_declared(self._stored[value], value) for value in self._graph.inputs]
+        outputs = list(map(_declared, self._outputs, self._graph.outputs))
+        graph = helper.make_graph(self._nodes, self._graph.name or "main", inputs, outputs, self._constants)
+        opset, version = self._opset
+        imports = [helper.make_opsetid("", opset)]
+        model: onnx.ModelProto = helper.make_model(graph, opset_imports=imports, ir_version=version)
+        model.producer_name = "edgewise"
+        helper.set_model_props(model, dict(properties))
+        return bytes(model.SerializeToString())
+
+    def _converted(self, kind: str, x: str, grid: Quantization, dtype: DType) -> str:
+        if kind == "QuantizeLinear" and dtype.bits not in (8, 16):
+            raise UnsupportedError(f"ONNX cannot quantise to {dtype}")
+        if dtype.bits == 16:
+            self._opset = _WIDE_OPSET
+        if (grid, dtype) not in self._grids:
+            shape = (-1,) if grid.per_channel else ()
+            self._grids[grid, dtype] = [
+                self.constant(np.reshape(grid.scales, shape), np.float32, f"{x}/scale"),
+                self.constant(np.reshape(grid.zero_points, shape), dtype.numpy, f"{x}/zero_point"),
+            ]
+        return self.node(kind, x, *self._grids[grid, dtype], **({"axis": grid.axis} if grid.per_channel else {}))
+
+    def _unique(self, name: str) -> str:
+        if name in self._taken:
+            name = next(each for i in count(len(self._taken)) if (each := f"{name}_{i}") not in self._taken)
+        self._taken.add(name)
+        return name
+
+
+def _declared(name: str, value: Value) -> Any:
+    return helper.make_tensor_value_info(name, CODES[value.dtype], value.shape)

@@ -1,0 +1,124 @@
+"""Restate the layers in ONNX's terms, which are channels first, and cancel the transposes between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from edgewise import ops
+from edgewise.errors import UnsupportedError
+from edgewise.graph import Graph, Node, Operator, Value
+from edgewise.ops.window import Window
+from edgewise.passes import prune
+from edgewise.passes.cancel_transposes import Order, cancel_transposes
+from edgewise.passes.editing import Editor, integers
+from edgewise.passes.merge_reshapes import merge_reshapes
+from edgewise.passes.relayout import with_output_names
+
+_TO_FIRST, _TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Stated(Operator):
+    """An ONNX operator that only waits to be written."""
+
+    kind: str
+    attributes: Mapping[str, Any]
+    activation: ops.Activation = ops.Activation.NONE
+
+    def infer(self, *_: object) -> NoReturn:
+        raise UnsupportedError("it is only for writing")
+
+    reference = infer
+
+
+def planar(graph: Graph) -> Graph:
+    editor = _Restater(graph)
+    for node in graph.nodes:
+        editor.visit(node)
+    tidied = prune(merge_reshapes(cancel_transposes(editor.finished())))
+    return with_output_names(tidied, [value.name for value in graph.outputs])
+
+
+class _Restater(Editor):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.constants: dict[tuple[Value, Order], Value] = {}
+
+    def visit(self, old: Node) -> None:
+        node = old.reading(self.substitutes)
+        op, out = node.op, node.outputs[0] if node.outputs else None
+        activation = getattr(op, "activation", ops.Activation.NONE)
+        if out is None or node.is_open:
+            self.nodes.append(node)
+        elif isinstance(op, ops.Dense):
+            x, weights, *bias = node.operands
+            rows = self.reshape(node, x, (x.type.size // weights.shape[1], weights.shape[1]))
+            product = out.type.reshaped((rows.shape[0], weights.shape[0]))
+            y = self.emit(node, Stated("Gemm", {"transB": 1}, activation), [rows, weights, *bias], product, out.name)
+            self.substitutes[out] = self.reshape(node, y, out.shape)
+        elif spatial := self.spatial(node):
+            kind, attributes, (x, *others) = spatial
+            image = out.type.reshaped(out.shape[axis] for axis in _TO_FIRST)
+            inputs = [self.transposed(node, x, _TO_FIRST), *others]
+            y = self.emit(node, Stated(kind, attributes, activation), inputs, image, out.name)
+            self.substitutes[out] = self.transposed(node, y, _TO_LAST)
+        else:
+            self.nodes.append(node)
+
+    def spatial(self, node: Node) -> tuple[str, dict[str, Any], Sequence[Any]] | None:
+        """The kind, the attributes and the inputs, of which the first is the image."""
+        op, operands, out = node.op, node.operands, node.outputs[0]
+        match op:
+            case ops.Convolution():
+                x, weights, *bias = operands
+                filters = self.transposed(node, weights, _TO_FIRST if isinstance(op, ops.Conv) else (3, 0, 1, 2))
+                group = x.shape[3] // filters.shape[1]
+                return "Conv", _sliding(op.window(x, weights)) | {"group": group}, [x, filters, *bias]
+            case ops.TransposeConv():
+                _, weights, x, *bias = operands
+                window = op.window((out.shape[1], out.shape[2]), weights)
+                extra = [max(s.inputs + s.before - s.span(s.outputs), 0) for s in (window.rows, window.columns)]
+                # A window drops the stride of an axis that has one position, and ONNX wants it above the extra.
+                attributes = _sliding(window) | {"output_padding": extra, "strides": op.stride}
+                return "ConvTranspose", attributes, [x, self.transposed(node, weights, (3, 0, 1, 2)), *bias]
+            case ops.Pool():
+                attributes = _sliding(op.window(operands[0]))
+                del attributes["dilations"]
+                return op.name, attributes, operands
+            case ops.Resize():
+                sizes = Value.constant(np.array([out.shape[axis] for axis in _TO_FIRST], np.int64))
+                return "Resize", _resizing(op), [operands[0], None, None, sizes]
+            case ops.DepthToSpace() | ops.SpaceToDepth():
+                return op.name, {"blocksize": op.block}, operands
+            case ops.LocalResponseNorm() if out.rank == 4:
+                size = 2 * op.radius + 1
+                return "LRN", {"size": size, "alpha": op.alpha * size, "beta": op.beta, "bias": op.bias}, operands
+        return None
+
+    def transposed(self, node: Node, x: Value, order: Order) -> Value:
+        tensor = x.type.reshaped(x.shape[axis] for axis in order)
+        if (grid := tensor.quantization) and grid.per_channel:
+            tensor = replace(tensor, quantization=replace(grid, axis=order.index(grid.axis)))
+        if x.data is None:
+            return self.emit(node, ops.Transpose(), [x, integers(order)], tensor, x.name)
+        return self.constants.setdefault((x, order), Value(tensor, x.name, x.data.transpose(order)))
+
+
+def _sliding(window: Window) -> dict[str, Any]:
+    sweeps = window.rows, window.columns
+    return {
+        "kernel_shape": [each.taps for each in sweeps],
+        "strides": [each.stride for each in sweeps],
+        "dilations": [each.dilation for each in sweeps],
+        "pads": [*(each.before for each in sweeps), *(each.after for each in sweeps)],
+    }
+
+
+def _resizing(op: ops.Resize) -> dict[str, Any]:
+    places = "align_corners" if op.align_corners else "half_pixel" if op.half_pixel_centers else "asymmetric"
+    if isinstance(op, ops.ResizeBilinear):
+        return {"mode": "linear", "coordinate_transformation_mode": places}
+    rounding = "floor" if places == "asymmetric" else "round_prefer_ceil"
+    return {"mode": "nearest", "coordinate_transformation_mode": places, "nearest_mode": rounding}

@@ -1,0 +1,94 @@
+"""Move the channels of inputs and outputs to where the layers have them, wherever that saves a transpose.
+
+x [N, C, H, W] -> Transpose -> Conv    becomes    x [N, H, W, C] -> Conv
+
+A file does not say which axis holds channels, so each likely one is tried.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from edgewise import ops
+from edgewise.graph import Graph, Node, Shape, Value
+from edgewise.passes.cancel_transposes import Order, cancel_transposes
+from edgewise.passes.editing import integers
+from edgewise.passes.merge_reshapes import merge_reshapes
+from edgewise.passes.prune import prune
+
+Channels = Literal["first", "last"]
+
+
+class Relaid(NamedTuple):
+    graph: Graph
+    inputs: list[Order]
+    """Each new input is the old one transposed by its order, and so is each output."""
+    outputs: list[Order]
+
+
+def relayout(graph: Graph, channels: Channels | None) -> Relaid:
+    """With None, the interface stays as it is."""
+    inputs, outputs = ([tuple(range(value.rank)) for value in side] for side in (graph.inputs, graph.outputs))
+    if channels is None:
+        return Relaid(graph, inputs, outputs)
+    best = graph
+    for i, value in enumerate(graph.inputs):
+        for order in () if value in graph.outputs else channel_moves(value.shape, channels):
+            if _is_better(tried := _tidied(_with_input(best, i, order)), best, value):
+                best, inputs[i] = tried, order
+                break
+    # A detector's [1, boxes, 4] is no image. Only a network over sequences has channels in such a tensor.
+    has_sequences = any(len(order) == 3 and order != (0, 1, 2) for order in inputs)
+    for i, value in enumerate(graph.outputs):
+        is_list = value.rank == 3 and value.shape[0] == 1 and not has_sequences
+        for order in () if is_list or value in graph.inputs else channel_moves(value.shape, channels):
+            if _is_better(tried := _tidied(_with_output(best, i, order)), best, value):
+                best, outputs[i] = tried, order
+                break
+    return Relaid(with_output_names(best, [value.name for value in graph.outputs]), inputs, outputs)
+
+
+def channel_moves(shape: Shape, channels: Channels) -> list[Order]:
+    """The orders that would bring the channels there. An image of three axes has no batch."""
+    axes = tuple(range(len(shape)))
+    starts = [] if len(shape) < 3 else [1, 0] if len(shape) == 3 and shape[0] > 1 else [1]
+    if channels == "last":
+        return [(*axes[:at], *axes[at + 1 :], at) for at in starts]
+    return [(*axes[:at], axes[-1], *axes[at:-1]) for at in starts]
+
+
+def with_output_names(graph: Graph, names: Sequence[str]) -> Graph:
+    pairs = zip(graph.outputs, names, strict=True)
+    renamed = {v: replace(v, name=name) for v, name in pairs if v.name != name and v not in graph.inputs}
+    return graph.substituted(renamed) if renamed else graph
+
+
+def _transposed(value: Value, order: Order) -> Value:
+    return Value(value.type.reshaped(value.shape[axis] for axis in order), value.name)
+
+
+def _with_input(graph: Graph, position: int, order: Order) -> Graph:
+    old = graph.inputs[position]
+    new, reader = _transposed(old, order), next(iter(graph.readers()[old]), None)
+    back = integers([order.index(axis) for axis in range(old.rank)])
+    restore = Node(ops.Transpose(), (new, back), (old,), origin=reader.origin if reader else None)
+    return replace(graph, inputs=[new if v is old else v for v in graph.inputs], nodes=[restore, *graph.nodes])
+
+
+def _with_output(graph: Graph, position: int, order: Order) -> Graph:
+    old, outputs = graph.outputs[position], list(graph.outputs)
+    outputs[position], maker = _transposed(old, order), graph.producers().get(old)
+    move = Node(ops.Transpose(), (old, integers(order)), (outputs[position],), origin=maker.origin if maker else None)
+    return replace(graph, outputs=outputs, nodes=[*graph.nodes, move])
+
+
+def _tidied(graph: Graph) -> Graph:
+    return prune(merge_reshapes(cancel_transposes(graph)))
+
+
+def _is_better(tried: Graph, best: Graph, value: Value) -> bool:
+    """One channel needs no transpose, only a reshape."""
+    new, old = (sum(isinstance(node.op, ops.Transpose) for node in graph.nodes) for graph in (tried, best))
+    return not value.type.is_open and (
+        new < old or (new == old and value.rank > 3 and len(tried.nodes) < len(best.nodes))
+    )

@@ -1,0 +1,77 @@
+"""The text of `convert`, and the parts of it that other commands share."""
+
+from collections.abc import Iterator, Sequence
+
+from edgewise.formats import TITLES
+from edgewise.jobs.convert import Conversion, Port
+from edgewise.measure.agreement import Agreement
+from edgewise.report.terminal import Cell, Page, dim, plain, shorten, size
+from edgewise.units import format_shape, plural
+
+_LAST_PLACES = 1e-4
+_MAX_ROWS = 12
+
+
+def show(page: Page, result: Conversion) -> None:
+    page.line(plain(f"Wrote {result.output}: {summary(result)}.", "bold"))
+    page.line(fidelity(result))
+    show_ports(page, result.inputs, result.outputs)
+    show_warnings(page, result.warnings)
+
+
+def summary(result: Conversion) -> str:
+    return f"{TITLES[result.format]}, {plural(result.operators, 'operator')}, {size(result.bytes)}"
+
+
+def fidelity(result: Conversion) -> str:
+    if not result.agreement:
+        is_copy = result.format == result.source_format and not result.warnings
+        return f"It was {TITLES[result.format]} already, so it is unchanged." if is_copy else "It was not run."
+    error, inputs = max(each.error for each in result.agreement), plural(result.samples, "made-up input")
+    if error < _LAST_PLACES:
+        return f"On {inputs}, its outputs are the source's{f' to within {error:.0e}' if error else ', exactly'}."
+    return f"On {inputs}, its outputs are within {share(error)} of the source's, since the formats round differently."
+
+
+def share(error: float) -> str:
+    """To two digits."""
+    percent = float(f"{error * 100:.2g}")
+    return (
+        "0" if not error else f"{percent:,.0f}%" if percent >= 10 else f"{percent:g}%" if percent >= 0.01 else "<0.01%"
+    )
+
+
+def show_ports(page: Page, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+    rows: list[list[Cell]] = [
+        [dim(side), shorten(each.name), f"{each.dtype} {format_shape(each.shape)}", "; ".join(_notes(each))]
+        for side, ports in (("input", inputs), ("output", outputs))
+        for each in ports
+    ]
+    page.line()
+    page.table("<<<<", rows)
+
+
+def _notes(port: Port) -> Iterator[str]:
+    if port.scale is not None:
+        shifted = f"(stored {'-' if zero > 0 else '+'} {abs(zero)})" if (zero := port.zero_point) else "stored"
+        yield f"real = {port.scale:.7g} * {shifted}"
+    if port.axes:
+        yield f"the source's axes in the order {', '.join(map(str, port.axes))}"
+
+
+def show_agreement(page: Page, found: Sequence[Agreement]) -> None:
+    has_scores = any(each.top1 is not None for each in found)
+    header = ["output", "error", "largest difference", "same top class" * has_scores]
+    rows = [
+        [shorten(each.name), share(each.error), f"{each.largest:.3g}", "" if each.top1 is None else f"{each.top1:.0%}"]
+        for each in (found if len(found) <= _MAX_ROWS else sorted(found, key=lambda each: -each.error)[:_MAX_ROWS])
+    ]
+    page.line()
+    page.table("<>>>", rows, header)
+
+
+def show_warnings(page: Page, warnings: Sequence[str]) -> None:
+    if warnings:
+        page.line()
+    for each in warnings:
+        page.line(plain("Warning: ", "bold yellow"), f"{each}.")
