@@ -1,5 +1,7 @@
 """The kernels of training against their references, with guards around each buffer."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 
@@ -27,7 +29,7 @@ def test_the_gradients_of_a_layer(name, lanes, seed):
     shares = m.net.apply_all(
         backward.WeightGradient(layer=layer.op, shape=weights.shape, shares=m.between(1, 3)), x, dy
     )
-    graph = m.net.model(dx, *shares).graph
+    graph = m.net.model(m.net.apply(replace(layer.op, activation=ops.Activation.NONE), x, weights), dx, *shares).graph
     left = check_kernels(graph, lanes, threads=1 + seed % 3)
     assert not left or weights.shape[3] > x.shape[3]  # a depth multiplier is differentiated as a grouped convolution
 

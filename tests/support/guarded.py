@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewise import data, jit, kernels, ops
+from edgewise import data, jit, ops
 from edgewise.engine.lowering import Place, Room, Setting, lower
 from edgewise.engine.lowering.launch import with_packing
 from edgewise.graph import Model, Value
@@ -48,11 +48,11 @@ def run_guarded(node, arrays, lanes, threads):
     setting = Setting(machine_with(lanes), threads)
     if (launches := lower(node, setting)) is None:
         return None
-    launches = [
-        each for packing, launch in (with_packing(one, setting) for one in launches) for each in (*packing, launch)
-    ]
+    packed = [with_packing(launch, setting) for launch in launches]
+    copies = {id(each.arguments[0]) for packing, _ in packed for each in packing}
+    launches = [each for packing, launch in packed for each in (*packing, launch)]
     library = jit.Library(launch.kernel for launch in launches)
-    return [_run(node, arrays, launches, library, at_end) for at_end in (True, False)]
+    return [_run(node, arrays, launches, copies, library, at_end) for at_end in (True, False)]
 
 
 def written_by(node):
@@ -60,7 +60,7 @@ def written_by(node):
     return [*node.outputs, *changed, *(value for value in node.operands if value.is_state)]
 
 
-def _run(node, arrays, launches, library, at_end):
+def _run(node, arrays, launches, copies, library, at_end):
     def poison(size):
         return bytes([GUARD]) * size
 
@@ -68,13 +68,12 @@ def _run(node, arrays, launches, library, at_end):
         v: Guarded(arrays[v].tobytes() if v in node.operands else poison(v.type.nbytes), at_end)
         for v in written_by(node)
     }
-    rooms = {id(launch.arguments[0]) for launch in launches if isinstance(launch.kernel, kernels.Gather)}
     temporary, read_only = {}, {}
 
     def word(argument):
         if isinstance(argument, Place):
             return word(argument.value) + argument.offset
-        if isinstance(argument, Room) or id(argument) in rooms:
+        if isinstance(argument, Room) or id(argument) in copies:
             return temporary.setdefault(id(argument), Guarded(poison(argument.nbytes), at_end)).address
         if isinstance(argument, Value) and argument in written:
             return written[argument].address

@@ -64,7 +64,7 @@ class Executable:
             nodes = list(run)
             self.stages.append(self._link(nodes, [lowered[n] or [] for n in nodes]) if is_native else Stage(nodes))
         self._scratch_bytes = max((launch.kernel.scratch_bytes for launch in launches), default=0)
-        if self._scratch_bytes * self.threads > MAX_MEMORY:
+        if self.scratch_nbytes > MAX_MEMORY:
             raise ModelError(f"running it takes over {MAX_MEMORY:,} B of scratch memory, which is the limit")
         self._placed = set(self.arrays)
         self._confirmed = {node for node in graph.nodes if lowered[node] is None and not needs_run(node)}
@@ -78,7 +78,12 @@ class Executable:
 
     @property
     def nbytes(self) -> int:
-        return self.arena.nbytes + self._constants.nbytes + self._rooms.nbytes + self._scratch_bytes * self.threads
+        return self.arena.nbytes + self._constants.nbytes + self._rooms.nbytes + self.scratch_nbytes
+
+    @property
+    def scratch_nbytes(self) -> int:
+        """Of all the threads."""
+        return self._scratch_bytes * self.threads
 
     def repack(self) -> None:
         self.run_stage(self._repacking)

@@ -4,9 +4,10 @@ from edgewise.kernels.binary import BinaryConvolution, PackSigns
 from edgewise.kernels.channel_sums import ChannelSums
 from edgewise.kernels.conv import Convolution
 from edgewise.kernels.depthwise import Depthwise, DepthwiseWeightGradient
-from edgewise.kernels.elementwise import Copy, Elementwise, Gather, Lookup, Take
+from edgewise.kernels.elementwise import Elementwise, Lookup
 from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, Int8Epilogue, Int16Epilogue
 from edgewise.kernels.matmul import MatMul
+from edgewise.kernels.moves import Copy, Gather, Interleave, Take
 from edgewise.kernels.pooling import Pooling, Unpooling
 from edgewise.kernels.rescale import Rescale
 from edgewise.kernels.resize import Bilinear
@@ -33,6 +34,7 @@ __all__ = [
     "Int8Epilogue",
     "Int8Softmax",
     "Int16Epilogue",
+    "Interleave",
     "Lookup",
     "MatMul",
     "PackSigns",

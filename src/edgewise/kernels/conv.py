@@ -44,6 +44,10 @@ RESIDENT_WEIGHT_BYTES = 20 * 1024
 """Weights up to this size stay in the first-level cache, so the pixels can be finished one tile at a time."""
 MAX_OVERHANG = 0.03
 """The share of work that a last tile may waste, before tiles of a second height are worth their code."""
+MAX_PREFETCHING_TILES = 48
+"""With more tiles than this to a panel, the first one's wait for the weights hardly counts."""
+PREFETCH_BYTES = 4096
+LINE = 64
 
 
 class _Band(NamedTuple):
@@ -243,12 +247,26 @@ class Convolution(Patches):
                 run_weights = weights + (y * runs + run) * (padded * width)
                 for k in f.range(0, length, self.depth):
                     self._multiply(sums, [source + start + k for source in sources], run_weights + k * width)
+                    self._prefetch(weights, pixels[0], (y * runs + run) * (padded // self.depth) + k // self.depth)
 
         out = band.out + (group * (self.out_channels // self.groups) + column * width)
         results = [
             (out + self._offset(pixel, *self.out_steps[1:]), row) for pixel, row in zip(pixels, sums, strict=True)
         ]
         self.epilogue.store(results, channels, records, arguments + 5)
+
+    def _prefetch(self, panel: Pointer, first_pixel: Index, step: Index) -> None:
+        """Between them, a panel's tiles fetch the next panel. A lone tile fetches what it is about to read."""
+        _, rows, columns = self.geometry
+        pixels = ceil_div(rows.outputs, self.cuts[0]) * columns.outputs
+        tiles = ceil_div(pixels, self.tile.rows)
+        if self.weight_bytes <= RESIDENT_WEIGHT_BYTES or tiles > MAX_PREFETCHING_TILES:
+            return
+        step_bytes = self.tile.vectors * self.machine.lanes * self.depth * self.weight_type.size
+        panel_bytes, pace = self.steps * step_bytes, ceil_div(step_bytes * self.tile.rows, max(pixels, self.tile.rows))
+        ahead = PREFETCH_BYTES if tiles == 1 else panel_bytes + first_pixel * ceil_div(panel_bytes, pixels)
+        for offset in range(0, pace, LINE):
+            (panel.of(I8) + ahead + step * pace + offset).prefetch()
 
     def _offset(self, pixel: Index, down: int, across: int) -> Index:
         """Of a pixel from the start of its band, given the steps between rows and between pixels."""

@@ -5,9 +5,9 @@ Arguments: the outputs, the inputs, and then the formula's own.
 
 from dataclasses import dataclass
 
-from edgewise.jit import F32, I8, I32, I64, Expr, Function, Kernel, Pointer, Type, look_up, maximum, select
+from edgewise.jit import I8, Expr, Function, Kernel, Pointer, look_up
 from edgewise.kernels.formulas import Formula
-from edgewise.kernels.partition import blocks, share, task_count
+from edgewise.kernels.partition import blocks
 from edgewise.kernels.strided import Walk
 
 
@@ -54,74 +54,3 @@ class Lookup(Kernel):
         for (start, _), length in self.walk.runs(f, task, self.tasks):
             for offset, count in blocks(f, length, lanes):
                 (out + start + offset).store(look_up(table, (x + start + offset).load(lanes, count)), count)
-
-
-@dataclass(frozen=True)
-class Gather(Kernel):
-    """Packs weights that are not constants. The last argument gives each element's place, from 1; 0 gives zero."""
-
-    walk: Walk
-    threads: int = 1
-
-    @property
-    def tasks(self) -> int:
-        return self.walk.tasks(1, self.threads)
-
-    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        out, x, places = Pointer.at(arguments[0], F32), Pointer.at(arguments[1], F32), Pointer.at(arguments[2], I32)
-        for (start,), length in self.walk.runs(f, task, self.tasks):
-            for offset, count in blocks(f, length, self.machine.lanes):
-                wanted = (places + start + offset).load(count)
-                indices = maximum(wanted - 1, 0)
-                (out + start + offset).store(select(wanted > 0, x.gather(indices), 0))
-
-
-@dataclass(frozen=True)
-class Copy(Kernel):
-    """From one strided view to another: a transpose, a slice, a part of a join, or with zero strides a fill."""
-
-    walk: Walk
-    element: Type
-    threads: int = 1
-
-    @property
-    def tasks(self) -> int:
-        is_dense = self.walk.inner_strides[0] == 1 and self.walk.inner_strides[1] in (0, 1)
-        return self.walk.tasks(self._lanes if is_dense else 1, self.threads)
-
-    @property
-    def _lanes(self) -> int:
-        return self.machine.lanes * 4 // self.element.size
-
-    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        out, x = (Pointer.at(arguments[i], self.element) for i in (0, 1))
-        out_stride, stride = self.walk.inner_strides
-        for (out_start, start), length in self.walk.runs(f, task, self.tasks):
-            place, source = out + out_start, x + start
-            if out_stride == 1 and stride in (0, 1):
-                for offset, count in blocks(f, length, self._lanes):
-                    (place + offset).store((source + offset).load(count) if stride else source[0].splat(count))
-            else:
-                for i in f.count(length):
-                    place[i * out_stride] = source[i * stride]
-
-
-@dataclass(frozen=True)
-class Take(Kernel):
-    """Runs of elements from anywhere in the input. The last argument gives where each starts, in int32."""
-
-    runs: int
-    length: int
-    element: Type
-    threads: int = 1
-
-    @property
-    def tasks(self) -> int:
-        return min(task_count(self.runs * (2 + self.length // self.machine.lanes), self.threads), self.runs)
-
-    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        (out, x), starts = (Pointer.at(arguments[i], self.element) for i in (0, 1)), Pointer.at(arguments[2], I32)
-        for run in f.range(*share(task, self.tasks, self.runs)):
-            source = x + starts[run].to(I64)
-            for offset, count in blocks(f, self.length, self.machine.lanes * 4 // self.element.size):
-                (out + run * self.length + offset).store((source + offset).load(count))

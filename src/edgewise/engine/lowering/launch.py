@@ -8,7 +8,7 @@ import numpy as np
 
 from edgewise import kernels
 from edgewise.graph import Array, DType, Node, Operator, Value
-from edgewise.jit import Kernel, Machine, Type
+from edgewise.jit import F32, Kernel, Machine, Type
 from edgewise.ops.semantics import needs_run
 
 BYTES = (DType.INT8, DType.UINT8)
@@ -71,9 +71,29 @@ def with_packing(launch: Launch, setting: Setting) -> tuple[list[Launch], Launch
     for position, argument in enumerate(arguments):
         if isinstance(argument, Packed):
             arguments[position] = room = np.zeros(argument.places.size, np.float32)
-            kernel = kernels.Gather(setting.machine, kernels.Walk.over(room.shape, [1]), setting.threads)
-            packing.append(Launch(kernel, (room, argument.value, argument.places)))
+            kernel, table = _packer(argument.places, setting)
+            packing.append(Launch(kernel, (room, argument.value, table)))
     return packing, Launch(launch.kernel, tuple(arguments))
+
+
+def _packer(places: Array, setting: Setting) -> tuple[Kernel, Array]:
+    """The quickest kernel that can make the copy, with its table."""
+    machine, threads = setting.machine, setting.threads
+    if places.all():
+        if places.ndim == 3 and places.shape[2] % machine.lanes == 0 and (np.diff(places, axis=1) == 1).all():
+            return kernels.Interleave(machine, *places.shape, threads), places[:, 0] - 1
+        if (taking := taker(places - 1, F32, setting))[0].length > 1:
+            return taking
+    return kernels.Gather(machine, kernels.Walk.over([places.size], [1]), threads), places
+
+
+def taker(places: Array, element: Type, setting: Setting) -> tuple[kernels.Take, Array]:
+    """The kernel that takes the elements at these places in the longest runs, with its table."""
+    places = places.ravel()
+    length = int(np.gcd.reduce(np.flatnonzero(np.diff(places) != 1) + 1, initial=places.size))
+    return kernels.Take(setting.machine, places.size // length, length, element, setting.threads), places[
+        ::length
+    ].copy()
 
 
 def number_format(*values: Value) -> DType | None:

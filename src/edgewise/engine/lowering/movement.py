@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import Argument, Launch, Place, Setting, lowers
+from edgewise.engine.lowering.launch import Argument, Launch, Place, Setting, lowers, taker
 from edgewise.graph import Array, DType, Node, Operator, TensorType, Value
 from edgewise.jit import Type
 from edgewise.ops.backward import Unmove
@@ -114,10 +114,9 @@ def rearrange(op: Operator, node: Node, setting: Setting) -> list[Launch] | None
     if max(x.type.size, out.type.size) > MAX_PLACES:
         return None
     numbered = Value.constant(np.arange(x.type.size, dtype=np.int32).reshape(x.shape), x.name)
-    places = ops.evaluate(Node(op, (numbered, *settings), (Value(TensorType(DType.INT32, out.shape)),)))[0].ravel()
-    length = int(np.gcd.reduce(np.flatnonzero(np.diff(places) != 1) + 1, initial=places.size))
-    kernel = kernels.Take(setting.machine, places.size // length, length, Type(out.dtype.bits), setting.threads)
-    return [Launch(kernel, (out, x, places[::length].copy()))]
+    places = ops.evaluate(Node(op, (numbered, *settings), (Value(TensorType(DType.INT32, out.shape)),)))[0]
+    kernel, table = taker(places, Type(out.dtype.bits), setting)
+    return [Launch(kernel, (out, x, table))]
 
 
 def _cut(node: Node, setting: Setting, whole: Value, axis: int, sizes: list[int]) -> list[Launch] | None:
