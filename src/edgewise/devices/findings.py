@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
+from edgewise.devices.fact import Basis
 from edgewise.graph import Model, Node
+from edgewise.units import plural
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,75 @@ class ArenaUse:
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Something that keeps the model from running, or some operators off the accelerator."""
+    """Something that keeps the model from running."""
 
     reason: str
     operators: tuple[OperatorRef, ...] = ()
     detail: str = ""
+
+
+@dataclass(frozen=True)
+class Miss:
+    """The operators that break one rule of the accelerator's. They are a cause; those that they strand are not."""
+
+    noun: str
+    reason: str
+    operators: tuple[OperatorRef, ...]
+    numbers: tuple[str, ...]
+    """What offends, in each operator."""
+    rule: str
+    certainty: Literal["observed", "certain", "likely", "possible"]
+    """That they miss the accelerator."""
+    basis: Basis
+    source: str
+    stranded: tuple[int, ...] = ()
+    """The operators that break no rule, but that this cause alone would take with it."""
+    lost_ms: float | None = None
+    """What it would cost if it were the only cause."""
+    gain_ms: float | None = None
+    """What repairing it alone would save. That is less where another cause strands the same operators."""
+
+    @property
+    def subject(self) -> str:
+        count = len(self.operators)
+        return f"{count:,} {self.noun[:-1]}ies" if count > 1 and self.noun.endswith("y") else plural(count, self.noun)
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """Work passes from one unit to another."""
+
+    index: int
+    """Of the operator that waits for it; one past the last, for the model's outputs."""
+    source: str
+    destination: str
+    bytes: int
+    ms: float
+
+
+@dataclass(frozen=True)
+class TimeParts:
+    """In milliseconds. They add up to the latency."""
+
+    compute: float = 0
+    weights: float = 0
+    """Waiting for them to come from flash, from external memory or over a link."""
+    overhead: float = 0
+    """Starting each operator."""
+    crossings: float = 0
+
+    def __add__(self, other: "TimeParts") -> "TimeParts":
+        return TimeParts(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+class Block(NamedTuple):
+    """A tensor's or a scratch buffer's place in the arena, from one operator of the main graph to another."""
+
+    name: str
+    offset: int
+    size: int
+    first: int
+    last: int
 
 
 @dataclass(frozen=True)
@@ -111,13 +177,27 @@ class Assessment:
     live_bytes: tuple[int, ...]
     """Activations and scratch while each operator of the main graph runs."""
     accelerator: str | None = None
-    misses: tuple[Obstacle, ...] = ()
-    """The operators that run, but not on the accelerator."""
+    units: tuple[str, ...] = ()
+    """Where each operator of the main graph runs, if there is an accelerator."""
+    misses: tuple[Miss, ...] = ()
+    """Why some run elsewhere than on the accelerator, the costliest cause first."""
+    doubts: tuple[Miss, ...] = ()
+    """The rules that may keep more off, but are taken not to."""
+    evidence: str | None = None
+    """The compiler's output that the placement was read from. Without one it is a prediction."""
+    crossings: tuple[Crossing, ...] = ()
     latency_ms: float | None = None
     """Always an estimate."""
     latency_error: float | None = None
     """Its median relative error on models that were left out of the fit. None means uncalibrated."""
+    unhindered_ms: float | None = None
+    """With every cause of a miss repaired, at no cost."""
+    time_parts: TimeParts | None = None
     operator_ms: tuple[float, ...] = ()
+    """Without the crossings."""
+    cached_bytes: int = 0
+    streamed_bytes: int = 0
+    """Of the weights, where the accelerator has a cache: those that it holds, and those that each run fetches."""
     bandwidth_bound: tuple[OperatorRef, ...] = ()
     """The dense layers that run at the speed of their weights' store."""
     footprint: Footprint | None = None
@@ -125,6 +205,9 @@ class Assessment:
     """Cheapest first, where there is a choice. The first that fits is the recommended one."""
     advice: tuple[str, ...] = ()
     next_command: str | None = None
+    if_converted: "Assessment | None" = None
+    """Of the model in the precision that the target prefers, if it is in another."""
+    blocks: tuple[Block, ...] = field(default=(), repr=False)
 
     @property
     def arena_bytes(self) -> int:
@@ -132,7 +215,8 @@ class Assessment:
 
     @property
     def fallback(self) -> tuple[int, ...]:
-        return tuple(sorted({at.index for miss in self.misses for at in miss.operators if at.subgraph == 0}))
+        causes = {at.index for miss in self.misses for at in miss.operators if at.subgraph == 0}
+        return tuple(sorted(causes.union(*(miss.stranded for miss in self.misses))))
 
     @property
     def fits_ram(self) -> bool:

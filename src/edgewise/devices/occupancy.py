@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Mapping, Sequence
 
 from edgewise import memory
-from edgewise.devices.findings import LiveTensor, OperatorRef, Peak
+from edgewise.devices.findings import Block, LiveTensor, OperatorRef, Peak
 from edgewise.graph import Node, Value
 
 
@@ -14,11 +14,13 @@ class Occupancy:
         owners: Sequence[Value | Node],
         buffers: Sequence[memory.Buffer],
         spans: Mapping[Node, tuple[int, int]],
-        offsets: Sequence[int] | None,
+        offsets: Sequence[int],
+        *,
+        is_shared: bool = False,
     ) -> None:
-        """A node owns its scratch, and runs over a span of steps. With `offsets`, shared bytes count once."""
-        self.owners, self.buffers, self.spans = owners, buffers, spans
-        self.live = memory.live_bytes(buffers) if offsets is None else memory.occupied_bytes(buffers, offsets)
+        """A node owns its scratch, and runs over a span of steps. If `is_shared`, buffers may overlap."""
+        self.owners, self.buffers, self.spans, self.offsets = owners, buffers, spans, offsets
+        self.live = memory.occupied_bytes(buffers, offsets) if is_shared else memory.live_bytes(buffers)
 
     def peak(self, places: Mapping[Node, OperatorRef]) -> Peak:
         live = self.live or {0: 0}
@@ -37,3 +39,17 @@ class Occupancy:
         steps, sizes = [-2, *self.live], [0, *self.live.values()]
         spans = (self.spans.get(node, (-2, -2)) for node in nodes)
         return tuple(max(sizes[bisect.bisect(steps, first) - 1 : bisect.bisect(steps, last)]) for first, last in spans)
+
+    def blocks(self, nodes: Sequence[Node]) -> tuple[Block, ...]:
+        spanned = [i for i, node in enumerate(nodes) if node in self.spans] or [0]
+        starts = [self.spans[node][0] for node in nodes if node in self.spans]
+
+        def position(step: int) -> int:
+            return spanned[max(bisect.bisect(starts, step) - 1, 0)]
+
+        return tuple(
+            Block(
+                owner.name if isinstance(owner, Value) else "scratch", at, b.size, position(b.first), position(b.last)
+            )
+            for owner, b, at in zip(self.owners, self.buffers, self.offsets, strict=True)
+        )

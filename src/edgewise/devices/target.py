@@ -2,12 +2,15 @@
 
 import difflib
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from edgewise.devices import latency
+from edgewise.devices.fact import Fact
+from edgewise.devices.placement.rules import Rule, built_in
 from edgewise.errors import EdgewiseError, TargetError
 from edgewise.files import PathLike, read_file
 from edgewise.units import parse_size, plural
@@ -18,11 +21,6 @@ _MAX_FILE_BYTES = 2**20
 
 Positive = Annotated[int, msgspec.Meta(gt=0, lt=2**53)]
 OverlapKind = Literal["elementwise", "reshape", "slice", "concatenation", "pad", "window"]
-
-
-class Fact(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    basis: Literal["documented", "measured", "inferred"] = "inferred"
-    source: str = ""
 
 
 class Memory(Fact, frozen=True, kw_only=True):
@@ -45,6 +43,24 @@ class Processor(Fact, frozen=True, kw_only=True):
     family: str
     """Whose constants give its latency."""
     clock_mhz: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)]
+
+
+class Accelerator(Processor, frozen=True, kw_only=True):
+    macs_per_cycle: Positive
+    cache_bytes: Positive | None = None
+    """What an Edge TPU has left for weights."""
+
+
+class Calibration(Fact, frozen=True, kw_only=True):
+    """From a user's own timings: measured = scale * estimated + overhead."""
+
+    scale: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)]
+    overhead_ms: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0
+    error: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
+    """The median, leaving one model out."""
+
+    def applied(self, ms: float) -> float:
+        return self.scale * ms + self.overhead_ms
 
 
 class MicroRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="tflite-micro"):
@@ -76,6 +92,58 @@ class XcoreRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="xcore
         return f"xcore-opt, {plural(self.threads, 'thread')}"
 
 
+class VelaRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="vela"):
+    flags: tuple[str, ...] = ()
+    """For the compiler."""
+    weight_bytes_per_cycle: Annotated[float, msgspec.Meta(ge=1e-3, le=1e3)] = 1
+    """Of the memory that holds the weights, at the NPU's clock."""
+
+    def __str__(self) -> str:
+        return "Vela and TFLite Micro"
+
+
+class EdgeTpuRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="edgetpu"):
+    def __str__(self) -> str:
+        return "Coral's compiler and LiteRT"
+
+
+class CoreMLRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="coreml"):
+    generation: Annotated[int, msgspec.Meta(ge=12, le=999)]
+    """The number of the A-series chip whose rules hold."""
+
+    def __str__(self) -> str:
+        return "Core ML"
+
+
+class LiteRtRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="litert"):
+    def __str__(self) -> str:
+        return "LiteRT, XNNPACK, 4 threads"
+
+
+class EngineRuntime(Fact, frozen=True, kw_only=True, tag_field="kind", tag="edgewise"):
+    """The peaks of all the threads together, a second. Without them there is no time."""
+
+    flops: Positive | None = None
+    integer_ops: Positive | None = None
+    bandwidth: Positive | None = None
+
+    def __str__(self) -> str:
+        return "edgewise's engine"
+
+
+Runtime = MicroRuntime | XcoreRuntime | VelaRuntime | EdgeTpuRuntime | CoreMLRuntime | LiteRtRuntime | EngineRuntime
+_FAMILIES: dict[type, dict[str, str]] = {
+    MicroRuntime: {"processor": "microcontroller"},
+    XcoreRuntime: {"processor": "xcore"},
+    VelaRuntime: {"processor": "microcontroller", "accelerator": "ethos-u"},
+    EdgeTpuRuntime: {"processor": "cpu", "accelerator": "edgetpu"},
+    CoreMLRuntime: {"processor": "cpu", "accelerator": "neural-engine", "gpu": "gpu"},
+    LiteRtRuntime: {"processor": "cpu"},
+    EngineRuntime: {},
+}
+"""The units that each runtime uses, and the class of family that each must be of."""
+
+
 class Target(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: int
     name: str
@@ -84,13 +152,44 @@ class Target(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     flash: Memory | None = None
     external_ram: Memory | None = None
     processor: Processor | None = None
-    runtime: MicroRuntime | XcoreRuntime
+    accelerator: Accelerator | None = None
+    gpu: Processor | None = None
+    runtime: Runtime
+    rules: tuple[Rule, ...] = ()
+    """Of the accelerator, besides the built-in ones. One with the name of a built-in rule replaces it."""
+    waived: tuple[str, ...] = ()
+    """The names of built-in rules that do not hold."""
+    calibration: Calibration | None = None
 
     def __post_init__(self) -> None:
-        is_xcore = isinstance(self.runtime, XcoreRuntime)
-        suitable = [family for family in latency.families() if (family == "xcore") == is_xcore]
-        if self.processor.family not in suitable if self.processor else is_xcore:
-            raise ValueError(f"With this runtime, `processor.family` must be one of {', '.join(suitable)}")
+        classes = _FAMILIES[type(self.runtime)]
+        for key in ("processor", "accelerator", "gpu"):
+            unit, may_lack = getattr(self, key), key == "gpu" or isinstance(self.runtime, MicroRuntime)
+            suitable = [name for name, costs in latency.families().items() if costs.kind == classes.get(key)]
+            if unit and not suitable:
+                raise ValueError(f"This runtime has no `{key}`")
+            if unit.family not in suitable if unit else suitable and not may_lack:
+                raise ValueError(f"With this runtime, `{key}.family` must be one of {', '.join(suitable)}")
+        if (self.rules or self.waived) and not self.accelerator:
+            raise ValueError("This runtime has no `accelerator`, and so takes neither `rules` nor `waived`")
+        known = {rule.name for rule in built_in(classes["accelerator"])} if self.waived else set()
+        for name in set(self.waived) - known:
+            raise ValueError(f"There is no rule '{name}' at `waived`, only {', '.join(sorted(known))}")
+
+    @property
+    def is_device(self) -> bool:
+        """As against this machine."""
+        return self.processor is not None
+
+    @property
+    def placement_rules(self) -> Sequence[Rule]:
+        """The accelerator's, with the target's own first."""
+        book = "xcore" if isinstance(self.runtime, XcoreRuntime) else _FAMILIES[type(self.runtime)].get("accelerator")
+        dropped = {*self.waived, *(rule.name for rule in self.rules)}
+        rules = [*self.rules, *(rule for rule in (built_in(book) if book else ()) if rule.name not in dropped)]
+        if isinstance(self.runtime, CoreMLRuntime):
+            return [rule for rule in rules if rule.generations[0] <= self.runtime.generation <= rule.generations[1]]
+        return rules
 
     @property
     def ram_limit(self) -> int | None:

@@ -1,7 +1,8 @@
 """What edgewise needs to know of a kind of runtime. A new kind is a subclass, and a line in `assess.TOOLCHAINS`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 from edgewise import memory
@@ -33,10 +34,46 @@ class Planned(NamedTuple):
     fits: bool
 
 
+@dataclass(frozen=True)
+class Rates:
+    """What any set of a graph's operators would cost as a model of its own, without assessing each set."""
+
+    operator_ms: tuple[float, ...]
+    """On the unit whose rules take each, with its weights at hand. Empty if the target has no clock."""
+    call_ms: float = 0
+    link_bandwidth: float | None = None
+    """For inputs and outputs, in bytes a second; None if the target has no link of its own."""
+    weight_bytes: tuple[int, ...] = ()
+    cache_bytes: int | None = None
+    overflow_bandwidth: float | None = None
+    """For the weights beyond the cache, which each run fetches."""
+
+    @classmethod
+    def plain(cls, operator_ms: Sequence[float]) -> "Rates":
+        return cls(tuple(operator_ms), weight_bytes=(0,) * len(operator_ms))
+
+    def segment_ms(self, indices: Iterable[int], moved_bytes: int = 0) -> float:
+        chosen = list(indices)
+        time = self.call_ms + sum(self.operator_ms[i] for i in chosen)
+        if self.link_bandwidth:
+            time += 1000 * moved_bytes / self.link_bandwidth
+        if self.cache_bytes is not None and self.overflow_bandwidth:
+            time += (
+                1000 * max(sum(self.weight_bytes[i] for i in chosen) - self.cache_bytes, 0) / self.overflow_bandwidth
+            )
+        return time
+
+
 class Toolchain(ABC):
     """A target's runtime, with the compiler that comes before it if it has one."""
 
     alignment: ClassVar[int]
+    takes: ClassVar[str | None] = "tflite"
+    """The format that a model must be converted to before it is judged. None if any can be judged as it is."""
+    needs_integers: ClassVar[bool] = False
+    """A float model would miss its accelerator altogether."""
+    counts_every_layer: ClassVar[bool] = False
+    """It fuses little by itself, so that folding one layer into another saves time."""
     follows_plans: ClassVar[bool] = False
     """Those that a file stores. A compiler that plans for itself must be given none."""
     plan_cost: ClassVar[int] = 1
@@ -54,6 +91,21 @@ class Toolchain(ABC):
     @abstractmethod
     def refusal(self, node: Node) -> str | None:
         """Why the node cannot run, as words to follow its name."""
+
+    @abstractmethod
+    def uncalibrated_rates(self, graph: Graph) -> Rates: ...
+
+    def rates(self, graph: Graph) -> Rates:
+        found, calibration = self.uncalibrated_rates(graph), self.target.calibration
+        if calibration is None:
+            return found
+        return replace(
+            found,
+            operator_ms=tuple(time * calibration.scale for time in found.operator_ms),
+            call_ms=calibration.applied(found.call_ms),
+            link_bandwidth=found.link_bandwidth and found.link_bandwidth / calibration.scale,
+            overflow_bandwidth=found.overflow_bandwidth and found.overflow_bandwidth / calibration.scale,
+        )
 
     @abstractmethod
     def sketch(self, graph: Graph) -> Sketch: ...

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from edgewise.devices import Target
-from edgewise.devices.target import Fact, Memory
+from edgewise.devices.fact import Fact
+from edgewise.devices.target import Memory
 from edgewise.report.terminal import Page, dim, plain, size
 
 

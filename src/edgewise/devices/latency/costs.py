@@ -4,8 +4,11 @@ import functools
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import msgspec
+
+from edgewise.devices.findings import TimeParts
 
 Work = Mapping[str, float]
 """How much of each kind an operator does."""
@@ -13,18 +16,23 @@ Work = Mapping[str, float]
 CONSTANTS = Path(__file__).with_name("constants.toml")
 MIN_MODELS = 3
 """With fewer, leaving one out says nothing."""
-_MAX_GUESSED_SHARE = 0.2
+MAX_GUESSED_SHARE = 0.2
+"""With more of its time in work that no timed model had, an estimate is called uncalibrated."""
 
 
 class Costs(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cycles: Mapping[str, float]
+    """A kind of work that is not listed costs this family nothing."""
     models: int
     """How many different models were timed."""
     error: float | None = None
     """The median relative error in predicting a model that was left out of the fit; None if too few were timed."""
 
+    kind: str = "microcontroller"
+    """Families of one kind count the same work, so that a target may swap one for another."""
+
     def of(self, work: Work) -> float:
-        return sum(self.cycles[kind] * amount for kind, amount in work.items())
+        return sum(self.cycles.get(kind, 0) * amount for kind, amount in work.items())
 
     def error_for(self, works: Iterable[Work]) -> float | None:
         """None, for uncalibrated, also where much of the time is in reference kernels: no timed model was like that."""
@@ -32,7 +40,40 @@ class Costs(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for work in works:
             total += self.of(work)
             guessed += self.cycles["reference_mac"] * work.get("reference_mac", 0)
-        return self.error if guessed <= _MAX_GUESSED_SHARE * total else None
+        return self.error if guessed <= MAX_GUESSED_SHARE * total else None
+
+
+class Clocked(Protocol):
+    @property
+    def family(self) -> str: ...
+    @property
+    def clock_mhz(self) -> float: ...
+
+
+class Pace(NamedTuple):
+    """A family's costs at one clock."""
+
+    costs: Costs
+    clock_mhz: float
+
+    @classmethod
+    def of(cls, processor: Clocked) -> "Pace":
+        return cls(costs(processor.family), processor.clock_mhz)
+
+    @property
+    def cycle_ms(self) -> float:
+        return 1 / self.clock_mhz / 1000
+
+    def ms(self, work: Work) -> float:
+        return self.costs.of(work) * self.cycle_ms
+
+    def bandwidth(self, kind: str) -> float | None:
+        """In bytes a second. None where moving them is free."""
+        return 1000 / time if (time := self.ms({kind: 1})) else None
+
+    def parts(self, work: Work) -> TimeParts:
+        weights, overhead = (self.ms({kind: work.get(kind, 0)}) for kind in ("weight", "operator"))
+        return TimeParts(self.ms(work) - weights - overhead, weights, overhead)
 
 
 def costs(family: str) -> Costs:

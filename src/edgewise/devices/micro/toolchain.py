@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from edgewise import memory, ops
 from edgewise.devices import latency
-from edgewise.devices.findings import ArenaUse, Arrangement, Assessment, Obstacle, grouped, references
+from edgewise.devices.findings import ArenaUse, Arrangement, Assessment, Obstacle, TimeParts, grouped, references
 from edgewise.devices.micro import support
 from edgewise.devices.micro.arena import ALIGNMENT, Arena, replay
 from edgewise.devices.micro.catalogue import catalogue
 from edgewise.devices.micro.overlaps import RULES
 from edgewise.devices.occupancy import Occupancy
 from edgewise.devices.target import MicroRuntime, Target
-from edgewise.devices.toolchain import Memo, Planned, Sketch, Toolchain
+from edgewise.devices.toolchain import Memo, Planned, Rates, Sketch, Toolchain
 from edgewise.errors import ModelError
 from edgewise.graph import Graph, Model, Node, Source, Value
 from edgewise.units import align
@@ -41,10 +41,17 @@ class MicroToolchain(Toolchain):
         found = replace(found, name=target.name, ram_limit=target.ram_limit, flash_limit=target.flash_limit)
         if target.processor is None or found.obstacles:
             return found
-        times = tuple(self.milliseconds(self.costs.of(work)) or 0.0 for work in works)
+        pace = latency.Pace.of(target.processor)
+        times, parts = tuple(map(pace.ms, works)), sum(map(pace.parts, works), TimeParts())
         is_counted = all(node.op.is_defined and not node.subgraphs for node in model.graph.nodes)
         error = self.costs.error_for(works) if is_counted else None
-        return replace(found, latency_ms=sum(times), latency_error=error, operator_ms=times)
+        return replace(found, latency_ms=sum(times), latency_error=error, time_parts=parts, operator_ms=times)
+
+    def uncalibrated_rates(self, graph: Graph) -> Rates:
+        if self.target.processor is None:
+            return Rates(())
+        pace = latency.Pace.of(self.target.processor)
+        return Rates.plain([pace.ms(self.work(node)) for node in graph.nodes])
 
     def work(self, node: Node) -> latency.Work:
         return latency.scalar_work(node, is_optimised=self.runtime.kernels != "reference")
@@ -137,8 +144,9 @@ class MicroToolchain(Toolchain):
         arena, places = replay(model, self.build), references(model)
         refusals = grouped((self.refusal(node), place) for node, place in places.items())
         obstacles = (*self._plan_faults(model, source, is_runnable=not refusals), *refusals)
-        offsets = None if model.plan is None else arena.offsets
-        occupancy = Occupancy(arena.owners, arena.buffers, arena.lifetimes.nodes, offsets)
+        occupancy = Occupancy(
+            arena.owners, arena.buffers, arena.lifetimes.nodes, arena.offsets, is_shared=model.plan is not None
+        )
         peak = occupancy.peak(places)
         return Assessment(
             name=self.target.name,
@@ -152,6 +160,7 @@ class MicroToolchain(Toolchain):
             obstacles=obstacles,
             warnings=(),
             live_bytes=occupancy.by_node(model.graph.nodes),
+            blocks=occupancy.blocks(model.graph.nodes),
         )
 
     def _use(self, arena: Arena, peak: int, is_planned: bool, has_obstacles: bool) -> ArenaUse:

@@ -62,6 +62,12 @@ def reference_work(node: Node) -> latency.Work:
     return {kind: amount for kind, amount in latency.scalar_work(node, is_optimised=False).items() if kind != "weight"}
 
 
+def vector_work(node: Node, threads: int) -> latency.Work:
+    """Roughly what a node that is left to a reference kernel would do, if it had a vector kernel."""
+    elements = max((value.type.size for value in (*node.operands[:1], *node.outputs)), default=0)
+    return {"operator": 1, "vector": (ops.macs(node) / VECTOR_BYTES + elements) / threads}
+
+
 def _resized(value: Value, *shape: int) -> Value:
     return Value(value.type.reshaped(shape), value.name)
 
@@ -76,7 +82,7 @@ class _Lowering:
         op, inputs = node.op, [v for v in node.operands if not (v.is_constant or v in self.folded)]
         if op.is_defined and not isinstance(op, ops.Procedure) and not (inputs and op.reads_data):
             self.folded.update(node.outputs)
-        elif node.is_open or rules.refusal(node) or rules.miss(node):
+        elif node.is_open or rules.refusal(node) or rules.fault(node):
             self.reference(node, inputs)
         elif isinstance(op, ops.Convolution | ops.Dense) and inputs == node.operands[:1]:
             self.linear(node, op)

@@ -2,21 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 
 from edgewise import memory, ops
 from edgewise.devices import latency
-from edgewise.devices.findings import ArenaUse, Arrangement, Assessment, Footprint, OperatorRef, grouped, references
+from edgewise.devices.findings import (
+    ArenaUse,
+    Arrangement,
+    Assessment,
+    Footprint,
+    Miss,
+    OperatorRef,
+    TimeParts,
+    grouped,
+    references,
+)
 from edgewise.devices.occupancy import Occupancy
+from edgewise.devices.placement import blame
 from edgewise.devices.target import Target, XcoreRuntime
-from edgewise.devices.toolchain import Memo, Planned, Sketch, Toolchain
+from edgewise.devices.toolchain import Memo, Planned, Rates, Sketch, Toolchain
 from edgewise.devices.xcore import arrangements, planner, rules
 from edgewise.devices.xcore.arrangements import Demands, Option
-from edgewise.devices.xcore.lowering import Step, lower
+from edgewise.devices.xcore.lowering import Step, lower, vector_work
 from edgewise.graph import Graph, Model, Node, Source, Value
 
 # An operator's options, node and tensors in the generated code: inferred from the sizes of xcore-opt's own tables.
 _DESCRIBES_LAYER, _DESCRIBES_OTHER = 480, 130
+_VECTOR_UNIT = "vector unit"
 
 
 class XcoreToolchain(Toolchain):
@@ -66,16 +79,18 @@ class XcoreToolchain(Toolchain):
         for time, step in enumerate(steps):
             by_node[step.node].append(time)
         spans = {node: (times[0], times[-1]) for node, times in by_node.items()}
-        occupancy = Occupancy(layout.owners, layout.buffers, spans, None)
+        occupancy = Occupancy(layout.owners, layout.buffers, spans, layout.offsets)
         peak = occupancy.peak(places)
         obstacles = grouped((rules.refusal(node), place) for node, place in places.items())
-        misses = grouped((None if rules.refusal(node) else rules.miss(node), places[node]) for node in spans)
         computing = {node: self._ms([steps[time] for time in times]) for node, times in by_node.items()}
         loading = {
             node: 1000 * sum(steps[time].streamed for time in times) / best.bandwidth if best.bandwidth else 0
             for node, times in by_node.items()
         }
-        return Assessment(
+        misses = sorted(self._misses(computing, places, is_timed=not obstacles), key=lambda miss: -(miss.lost_ms or 0))
+        missed = {at.index for miss in misses for at in miss.operators}
+        units = ["CPU" if i in missed else _VECTOR_UNIT if n in spans else "folded" for i, n in enumerate(graph.nodes)]
+        found = Assessment(
             name=self.target.name,
             runtime=str(self.runtime),
             arena=_use(layout, needs.arena, peak.bytes),
@@ -87,15 +102,48 @@ class XcoreToolchain(Toolchain):
             obstacles=obstacles,
             warnings=tuple(_warnings(graph)),
             live_bytes=occupancy.by_node(graph.nodes),
-            accelerator="the vector unit",
-            misses=misses,
-            latency_ms=None if obstacles else best.arrangement.latency_ms,
-            latency_error=self.costs.error,
-            operator_ms=() if obstacles else tuple(computing.get(n, 0) + loading.get(n, 0) for n in graph.nodes),
+            blocks=occupancy.blocks(graph.nodes),
+            accelerator=_VECTOR_UNIT,
+            units=tuple(units),
+            misses=tuple(misses),
             bandwidth_bound=tuple(_dense_and_starved(computing, loading, places)),
             footprint=needs.footprint,
             arrangements=tuple(way.arrangement for way in ways),
         )
+        if obstacles:
+            return found
+        total = best.arrangement.latency_ms or 0
+        overhead = self.milliseconds(sum(self.costs.of({"operator": s.overlap != "view"}) for s in steps)) or 0
+        return replace(
+            found,
+            latency_ms=total,
+            latency_error=self.costs.error,
+            unhindered_ms=total - sum(miss.gain_ms or 0 for miss in misses),
+            time_parts=TimeParts(needs.compute_ms - overhead, total - needs.compute_ms, overhead),
+            operator_ms=tuple(computing.get(node, 0) + loading.get(node, 0) for node in graph.nodes),
+        )
+
+    def uncalibrated_rates(self, graph: Graph) -> Rates:
+        """Weights that do not fit beside the code are taken to come from the fastest store."""
+        times, weights = dict.fromkeys(graph.nodes, 0.0), dict.fromkeys(graph.nodes, 0)
+        for step in lower(graph, self.runtime.threads):
+            times[step.node] += self._ms([step])
+            weights[step.node] += sum(step.parameters.values())
+        stores = [store.bandwidth for store in (self.target.flash, self.target.external_ram) if store]
+        limit, rate = self.target.ram_limit, max(filter(None, stores), default=None)
+        room = limit and max(limit - self.runtime.code_bytes, 0)
+        return Rates(tuple(times.values()), 0, self.runtime.link_bandwidth, tuple(weights.values()), room, rate)
+
+    def _misses(
+        self, computing: dict[Node, float], places: dict[Node, OperatorRef], *, is_timed: bool
+    ) -> Iterator[Miss]:
+        """A reference kernel runs on the same core, so it strands nothing."""
+        faults = {node: fault for node in computing if not rules.refusal(node) and (fault := rules.fault(node))}
+        ideal = {node: self.milliseconds(self.costs.of(vector_work(node, self.runtime.threads))) for node in faults}
+        lost = {places[node]: max(computing[node] - (time or 0), 0) for node, time in ideal.items()}
+        for miss in blame.grouped((places[node], fault) for node, fault in faults.items()):
+            time = sum(lost[place] for place in miss.operators) if is_timed else None
+            yield replace(miss, lost_ms=time, gain_ms=time)
 
     def _cycles(self, steps: Sequence[Step]) -> float:
         return sum(self.costs.of(step.timed(self.runtime.threads)) for step in steps)

@@ -66,9 +66,9 @@ class BlobWriter:
         reference.fileName, reference.offset = reference.fileName or _USUAL_FILE, 2**63 + len(self._added)
         self._added[reference.offset] = code, blob, 0
 
-    def rewritten(self, program: Message) -> dict[str, bytes]:
+    def rewritten(self, program: Message, *, always: bool = False) -> dict[str, bytes]:
         """The files with just the blobs that the program refers to. Its references are moved to match."""
-        if not self._added:
+        if not (self._added or always):
             return {}
         bodies: dict[str, bytearray] = defaultdict(lambda: bytearray(_HEADER.size))
         moved: dict[str, dict[int, int]] = defaultdict(dict)

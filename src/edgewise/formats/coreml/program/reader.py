@@ -17,7 +17,7 @@ from edgewise.formats.coreml.program.constants import Constants
 from edgewise.formats.coreml.program.elements import element_of, tensor_type
 from edgewise.formats.coreml.records import remember
 from edgewise.formats.coreml.rule import Rule, operation
-from edgewise.formats.coreml.schema import Message
+from edgewise.formats.coreml.schema import Message, enum_name
 from edgewise.formats.idioms import cast, reshape
 from edgewise.graph import MAX_OPERATORS, OPEN, DType, Graph, Node, Origin, TensorType, Value
 from edgewise.ops.common import require
@@ -123,8 +123,9 @@ class _Reader:
         else:
             op = ops.Unknown(f"edgewise does not know its parameter '{strange[0]}'") if rule else ops.Unknown()
             inputs += _captured(message, scope)
+        precision = {"result_type": enum_name(each.type.tensorType, "dataType") for each in message.outputs[:1]}
         outputs = [Value(OPEN if op.is_defined else tensor_type(each.type), each.name) for each in message.outputs]
-        return Node(op, tuple(inputs), tuple(outputs), origin=Origin(index, message.type, options)), tensors
+        return Node(op, tuple(inputs), tuple(outputs), origin=Origin(index, message.type, options | precision)), tensors
 
     def _procedure(
         self, message: Message, index: int, operands: list[_Operand], scope: Scope

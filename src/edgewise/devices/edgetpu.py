@@ -1,0 +1,49 @@
+"""Coral's compiler as a toolchain: one call to the Edge TPU over a link, and a cache for the weights."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from edgewise import ops
+from edgewise.devices.accelerated import Accelerated
+from edgewise.devices.findings import Arrangement, Assessment
+from edgewise.devices.latency import Work, array_work
+from edgewise.devices.placement.layers import Layer
+from edgewise.devices.placement.machine import Machine
+from edgewise.devices.placement.partition import one_cut
+from edgewise.graph import Graph, Model
+
+_LARGE_ACTIVATIONS = 4 * 2**20
+"""Half of the chip's memory. Two logs show under 2 MiB left for weights (google-coral/edgetpu issues 427 and 572)."""
+
+
+class EdgeTpuToolchain(Accelerated):
+    accelerator, compiler = "Edge TPU", "edgetpu"
+    needs_integers = True
+    partition = staticmethod(one_cut)
+
+    def work(self, layer: Layer) -> Work:
+        return array_work(layer.pieces, self.unit.macs_per_cycle)
+
+    def machine(self, graph: Graph, layers: Sequence[Layer]) -> Machine:
+        weights = [sum(v.type.nbytes for v in node.operands if v.is_constant) for node in graph.nodes]
+        return replace(super().machine(graph, layers), weights=weights, cache_bytes=self.unit.cache_bytes)
+
+    def warnings(self, model: Model, machine: Machine) -> Iterator[str]:
+        layers = [node for node in model.graph.nodes if isinstance(node.op, ops.Linear) and node.output.dtype.bits == 8]
+        if any(node.operands[0].type.nbytes + node.output.type.nbytes > _LARGE_ACTIVATIONS for node in layers):
+            yield "its activations are large, which may leave far less of the cache for weights, or fail the compiler"
+
+    def together(self, found: Sequence[Assessment]) -> list[Arrangement]:
+        """Compiled in one command, models share the cache; otherwise each reloads it (coral.ai, multiple-edgetpu)."""
+        (apart,) = super().together(found)
+        if apart.latency_ms is None:
+            return [apart]
+        cached = sum(each.cached_bytes for each in found)
+        overflow = max(cached - (self.unit.cache_bytes or cached), 0)
+        return [
+            replace(apart, name=name, latency_ms=apart.latency_ms + self.unit_pace.ms({"transfer": moved}))
+            for name, moved in (("compiled together, sharing the cache", overflow), ("compiled apart", cached))
+        ]
+
+    def compile_command(self, found: Assessment, file: str) -> list[str]:
+        return ["edgetpu_compiler", "--show_operations", file]

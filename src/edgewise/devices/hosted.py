@@ -1,0 +1,164 @@
+"""Runtimes that plan their own memory on a device with room to spare: LiteRT with XNNPACK, and edgewise's engine."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from edgewise import memory, ops
+from edgewise.devices import micro
+from edgewise.devices.findings import ArenaUse, Arrangement, Assessment, TimeParts, grouped, references
+from edgewise.devices.latency import Costs, Pace, bulk_work
+from edgewise.devices.occupancy import Occupancy
+from edgewise.devices.placement.layers import Layer, as_normalised, folded
+from edgewise.devices.target import EngineRuntime
+from edgewise.devices.toolchain import Memo, Planned, Rates, Sketch, Toolchain
+from edgewise.graph import Graph, Model, Node, Source, Value
+from edgewise.units import align
+
+_ENGINE_EFFICIENCY = 0.5
+"""Assumed: the share of the machine's peak that the engine's kernels reach."""
+
+
+class Hosted(Toolchain):
+    """LiteRT on a CPU. It is also the ground for the toolchains that add an accelerator."""
+
+    alignment = 16
+    counts_every_layer = True
+
+    @functools.cached_property
+    def pace(self) -> Pace:
+        assert self.target.processor is not None
+        return Pace.of(self.target.processor)
+
+    def size(self, value: Value) -> int:
+        """As the runtime holds it."""
+        return value.type.nbytes
+
+    def held_bytes(self, graph: Graph) -> dict[Value, int]:
+        """For each tensor that has a place in the arena."""
+        held = (value for value in graph.mentioned() if not (value.is_constant or value.is_state))
+        return {value: self.size(value) for value in held}
+
+    def views(self, graph: Graph) -> list[Node]:
+        """The nodes whose result is their first input, seen another way."""
+        return [node for node in graph.nodes if isinstance(node.op, ops.Reshaping) and not node.is_open]
+
+    def kind(self, node: Node) -> str:
+        return micro.kind(node)
+
+    def layers(self, graph: Graph, memo: Memo) -> list[Layer]:
+        if self.takes:
+            return [Layer(node, self.kind(node), (node,)) for node in graph.nodes]
+        if "normalised" not in memo:
+            memo["normalised"] = as_normalised(graph)
+        return list(memo["normalised"])
+
+    def refusal(self, node: Node) -> str | None:
+        if isinstance(node.op, ops.Unknown) and node.op.compiled_for:
+            return f"is compiled for {node.op.compiled_for}"
+        is_stock = node.kind.isupper() or node.kind == "TFLite_Detection_PostProcess"
+        return None if is_stock or not node.origin else "is a custom operator, which LiteRT does not have"
+
+    def assess(self, model: Model, source: Source, memo: Memo) -> Assessment:
+        found = self.untimed(model, source, memo, {n: self.refusal(n) for graph in model.graphs for n in graph.nodes})
+        if found.obstacles or not self.has_clock:
+            return found
+        works = [bulk_work(layer.pieces, self.size) for layer in self.layers(model.graph, memo)]
+        times, parts = tuple(map(self.pace.ms, works)), sum(map(self.pace.parts, works), TimeParts())
+        is_counted = all(node.op.is_defined and not node.subgraphs for node in model.graph.nodes)
+        error = self.pace.costs.error if is_counted else None
+        return replace(found, latency_ms=sum(times), latency_error=error, time_parts=parts, operator_ms=times)
+
+    @property
+    def has_clock(self) -> bool:
+        return True
+
+    def untimed(self, model: Model, source: Source, memo: Memo, refusals: Mapping[Node, str | None]) -> Assessment:
+        """Memory, and what cannot run."""
+        places = references(model)
+        if (key := (type(self), "arena")) not in memo:
+            layers = self.layers(model.graph, memo)
+            memo[key] = self._occupancy(model.graph, {v for i in folded(layers) for v in layers[i].node.outputs})
+        occupancy: Occupancy = memo[key]
+        peak, total = occupancy.peak(places), memory.extent(occupancy.buffers, occupancy.offsets)
+        return Assessment(
+            name=self.target.name,
+            runtime=str(self.target.runtime),
+            arena=ArenaUse(total, 0, 0, 0, 0, total - peak.bytes, is_planned=False, basis="estimated"),
+            peak=peak,
+            ram_bytes=total,
+            ram_limit=self.target.ram_limit,
+            flash_bytes=len(source.content) + source.side_bytes,
+            flash_limit=self.target.flash_limit,
+            obstacles=grouped((reason, places[node]) for node, reason in refusals.items()),
+            warnings=(),
+            live_bytes=occupancy.by_node(model.graph.nodes),
+            blocks=occupancy.blocks(model.graph.nodes),
+        )
+
+    def uncalibrated_rates(self, graph: Graph) -> Rates:
+        if not self.has_clock:
+            return Rates(())
+        return Rates.plain([self.pace.ms(bulk_work(layer.pieces, self.size)) for layer in self.layers(graph, {})])
+
+    def cycles(self, graph: Graph) -> float:
+        return sum(self.uncalibrated_rates(graph).operator_ms) / self.pace.cycle_ms
+
+    def milliseconds(self, cycles: float) -> float | None:
+        return cycles * self.pace.cycle_ms if self.has_clock else None
+
+    def sketch(self, graph: Graph) -> Sketch:
+        return Sketch(memory.lower_bound(self._buffers(graph, set())[1]), 0, self.cycles(graph))
+
+    def plan(self, model: Model, effort: int) -> Planned:
+        _, buffers, _ = self._buffers(model.graph, set())
+        total = memory.extent(buffers, memory.place_greedily(buffers))
+        fits = self.target.ram_limit is None or total <= self.target.ram_limit
+        gaps = total - memory.lower_bound(buffers)
+        return Planned(model.with_plan(None), total, total, gaps, self.cycles(model.graph), fits)
+
+    def together(self, found: Sequence[Assessment]) -> list[Arrangement]:
+        ram, times, limit = (
+            sum(each.arena_bytes for each in found),
+            [e.latency_ms for e in found],
+            self.target.ram_limit,
+        )
+        total = None if None in times else sum(filter(None, times))
+        return [Arrangement("an arena each, in turn", (), ram, ram, total, limit is None or ram <= limit)]
+
+    def _buffers(self, graph: Graph, constant: set[Value]) -> tuple[list[Value], list[memory.Buffer], memory.Lifetimes]:
+        lifetimes = memory.Lifetimes.of(graph)
+        sizes = {value: size for each in graph.with_callees() for value, size in self.held_bytes(each).items()}
+        lives = {value: life for value, life in lifetimes.values.items() if value in sizes and value not in constant}
+        for node in reversed(self.views(graph)):
+            if (x := node.operands[0]) in lives and node.output in lives:
+                lives[x] = lives[x][0], max(lives[x][1], lives.pop(node.output)[1])
+        return [*lives], [memory.Buffer(align(sizes[v], self.alignment), *life) for v, life in lives.items()], lifetimes
+
+    def _occupancy(self, graph: Graph, constant: set[Value]) -> Occupancy:
+        owners, buffers, lifetimes = self._buffers(graph, constant)
+        return Occupancy(owners, buffers, lifetimes.nodes, memory.place_greedily(buffers))
+
+
+class EngineToolchain(Hosted):
+    """edgewise's own, on a machine whose peak rates the target was handed."""
+
+    takes = None
+
+    @property
+    def has_clock(self) -> bool:
+        return isinstance(self.target.runtime, EngineRuntime) and self.target.runtime.flops is not None
+
+    @functools.cached_property
+    def pace(self) -> Pace:
+        """At a clock of 1 GHz, so that a cycle is a nanosecond."""
+        runtime = self.target.runtime
+        assert isinstance(runtime, EngineRuntime)
+        if runtime.flops is None:
+            return Pace(Costs({}, 0), 1000)
+        mac, byte = 2e9 / _ENGINE_EFFICIENCY, 1e9 / (runtime.bandwidth or float("inf"))
+        cycles = {"float_mac": mac / runtime.flops, "mac": mac / (runtime.integer_ops or runtime.flops)}
+        return Pace(Costs(cycles | {"byte": byte, "weight": byte}, 0), 1000)
+
+    def refusal(self, node: Node) -> str | None:
+        return None if node.op.is_defined else "has no definition in edgewise"

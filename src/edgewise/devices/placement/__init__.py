@@ -1,0 +1,6 @@
+"""Where each operator runs, why, and what that costs: one model for every accelerator.
+
+layers    -> what the rules look at          rules, measures -> which operators break which rule
+partition -> where a toolchain puts them     machine         -> what a placement costs
+blame     -> causes, and their consequences  evidence        -> what a compiler really did
+"""

@@ -1,0 +1,63 @@
+"""An operator of a file, as the rules and the cost models see it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from edgewise import ops, passes
+from edgewise.graph import Graph, Node, Value
+
+_PERMUTING = ("transpose", "permute")
+
+
+class Layer(NamedTuple):
+    node: Node
+    kind: str
+    """Its name in its own format."""
+    pieces: Sequence[Node]
+    """The core operators that do its work, channels last. It has none if the toolchain folds or fuses it away."""
+
+    @property
+    def features(self) -> list[Value]:
+        """The tensors that flow through it, inputs first. Those that only give a shape are left out."""
+        operands = self.node.operands[:1] if isinstance(self.node.op, ops.Reshaping) else self.node.operands
+        return [value for value in (*operands, *self.node.outputs) if not (value.is_constant or value.is_state)]
+
+    def each(self, *kinds: type) -> Iterator[Node]:
+        """Its pieces of these kinds, if their shapes are known."""
+        return (piece for piece in self.pieces if isinstance(piece.op, kinds) and not piece.is_open)
+
+
+def as_normalised(graph: Graph) -> list[Layer]:
+    """For a toolchain that fuses layers and chooses its own layout, whatever the file's format."""
+    pieces = defaultdict(list)
+    for piece in passes.normalise(graph).nodes:
+        is_layout = isinstance(piece.op, ops.Transpose) and piece.kind.lower() not in _PERMUTING
+        if piece.origin and not is_layout:
+            pieces[piece.origin].append(piece)
+    return [Layer(node, node.kind, pieces[node.origin] if node.origin else [node]) for node in graph.nodes]
+
+
+def without_shape_arithmetic(layers: Sequence[Layer]) -> list[Layer]:
+    """For a compiler that works out ahead whatever follows from the shapes alone."""
+    known: set[Value] = set()
+    kept = []
+    for layer in layers:
+        node = layer.node
+        is_derived = any(v in known for v in node.operands) and all(v in known or v.is_constant for v in node.operands)
+        if isinstance(node.op, ops.ShapeOf) or (is_derived and node.op.is_defined):
+            known.update(node.outputs)
+            layer = layer._replace(pieces=())
+        kept.append(layer)
+    return kept
+
+
+def folded(layers: Sequence[Layer]) -> frozenset[int]:
+    """The positions of those that give constants, and so run nowhere."""
+    known: set[Value] = set()
+    positions = []
+    for i, (node, _, pieces) in enumerate(layers):
+        if not pieces and (not node.op.reads_data or all(v.is_constant or v in known for v in node.operands)):
+            known.update(node.outputs)
+            positions.append(i)
+    return frozenset(positions)

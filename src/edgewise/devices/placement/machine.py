@@ -1,0 +1,125 @@
+"""One graph on one device's units: what any placement of it costs."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from edgewise.devices.findings import Crossing, TimeParts
+from edgewise.devices.latency import Pace, Work
+from edgewise.graph import Graph, Value
+
+CPU, ACCELERATOR, GPU = range(3)
+"""Positions among a machine's units."""
+
+
+class Partition(NamedTuple):
+    units: tuple[int, ...]
+    calls: frozenset[int]
+    """The nodes at which the CPU hands work to another unit."""
+
+
+@dataclass
+class Unit:
+    name: str
+    pace: Pace
+    works: Sequence[Work]
+    """For each node, were it to run here."""
+    refuses: Container[int] = ()
+    ms: list[float] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.ms = [self.pace.ms(work) for work in self.works]
+
+
+class Schedule(NamedTuple):
+    partition: Partition
+    operator_ms: tuple[float, ...]
+    crossings: tuple[Crossing, ...]
+    streamed: dict[int, int]
+    """The weights that miss the accelerator's cache, by node."""
+
+    @property
+    def ms(self) -> float:
+        return sum(self.operator_ms) + sum(crossing.ms for crossing in self.crossings)
+
+
+@dataclass
+class Machine:
+    """Besides its operators' work, a unit pays `call` for being started, and `transfer` for each byte that crosses."""
+
+    graph: Graph
+    units: Sequence[Unit]
+    size: Callable[[Value], int]
+    folded: frozenset[int] = frozenset()
+    """The nodes that give constants. They are given a unit like the others, but it means nothing."""
+    weights: Sequence[int] = ()
+    cache_bytes: int | None = None
+    """Of the accelerator. Weights that it cannot hold are transferred in every run."""
+
+    def takes(self, unit: int, index: int) -> bool:
+        return unit < len(self.units) and index not in self.units[unit].refuses
+
+    def entry_ms(self, unit: int, index: int) -> float:
+        """Roughly what it costs to change to this unit at this node."""
+        operands = self.graph.nodes[index].operands
+        moved = sum(self.size(value) for value in operands if not (value.is_constant or value in self._known))
+        return self._crossing_ms(unit, moved, is_call=unit != CPU)
+
+    def schedule(self, partition: Partition) -> Schedule:
+        streamed = dict(self._streamed(partition))
+        times = [self.units[unit].ms[i] for i, unit in enumerate(partition.units)]
+        for i, size in streamed.items():
+            times[i] += self.units[ACCELERATOR].pace.ms({"transfer": size})
+        return Schedule(partition, tuple(times), tuple(self._crossings(partition)), streamed)
+
+    def parts(self, schedule: Schedule) -> TimeParts:
+        parts = TimeParts(crossings=sum(crossing.ms for crossing in schedule.crossings))
+        for unit, work in self.works(schedule.partition):
+            parts += unit.pace.parts(work)
+        if streamed := sum(schedule.streamed.values()):
+            parts += TimeParts(weights=self.units[ACCELERATOR].pace.ms({"transfer": streamed}))
+        return parts
+
+    def works(self, partition: Partition) -> Iterator[tuple[Unit, Work]]:
+        """All that the operators do, for each unit that has some."""
+        totals: dict[int, Counter[str]] = {}
+        for i, unit in enumerate(partition.units):
+            totals.setdefault(unit, Counter()).update(self.units[unit].works[i])
+        return ((self.units[unit], work) for unit, work in totals.items())
+
+    @functools.cached_property
+    def _known(self) -> set[Value]:
+        return {value for i in self.folded for value in self.graph.nodes[i].outputs}
+
+    def _streamed(self, partition: Partition) -> Iterator[tuple[int, int]]:
+        """A layer is cached whole or streamed whole, and the earlier are served first."""
+        if (room := self.cache_bytes) is not None:
+            for i, (unit, size) in enumerate(zip(partition.units, self.weights, strict=True)):
+                if unit == ACCELERATOR and size > room:
+                    yield i, size
+                elif unit == ACCELERATOR:
+                    room -= size
+
+    def _crossings(self, partition: Partition) -> Iterator[Crossing]:
+        """A tensor crosses to each unit once. The model's inputs begin on the CPU, and its outputs end there."""
+        homes, copies = dict.fromkeys(self.graph.inputs, CPU), set()
+        readers = [*((node.operands, unit) for node, unit in zip(self.graph.nodes, partition.units, strict=True))]
+        for i, (operands, unit) in enumerate([*readers, (self.graph.outputs, CPU)]):
+            moving = [
+                v
+                for v in dict.fromkeys(() if i in self.folded else operands)
+                if homes.get(v, unit) != unit and (v, unit) not in copies
+            ]
+            if moving or i in partition.calls:
+                copies.update((value, unit) for value in moving)
+                moved, source = sum(map(self.size, moving)), homes[moving[0]] if moving else CPU
+                time = self._crossing_ms(unit, moved, is_call=i in partition.calls)
+                yield Crossing(i, self.units[source].name, self.units[unit].name, moved, time)
+            if i < len(readers) and i not in self.folded:
+                homes |= dict.fromkeys(self.graph.nodes[i].outputs, unit)
+
+    def _crossing_ms(self, unit: int, moved: int, *, is_call: bool) -> float:
+        call = self.units[unit].pace.ms({"call": 1}) if is_call else 0
+        return call + self.units[ACCELERATOR].pace.ms({"transfer": moved})
