@@ -1,7 +1,7 @@
 """Which rows of its inputs an operator reads to give some rows of its output."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from edgewise import ops
 from edgewise.errors import UnsupportedError
@@ -10,10 +10,11 @@ from edgewise.ops.common import integers
 
 Border = tuple[tuple[int, int], ...]
 """The cells to add before and after each axis."""
+_Item = TypeVar("_Item")
 
 
 class Rows(NamedTuple):
-    """The half-open range `start:stop` along `axis`, which a transposition may have moved."""
+    """The half-open range `start:stop` along `axis`, which is 2 for columns, and which a transposition may move."""
 
     axis: int
     start: int
@@ -67,23 +68,28 @@ def recipe(node: Node, wanted: Rows) -> Recipe:
 
 
 def _windowed(node: Node, op: ops.Convolution | ops.Pool, wanted: Rows) -> Recipe:
-    if wanted.axis != 1:
+    if (axis := wanted.axis) not in (1, 2):
         raise UnsupportedError("its rows are along another axis")
+
+    def placed(along: _Item, across: _Item) -> tuple[_Item, _Item]:
+        """In the order of the image's axes. It is its own inverse."""
+        return (along, across) if axis == 1 else (across, along)
+
     x = node.operands[0]
     window = op.window(x, node.operands[1]) if isinstance(op, ops.Convolution) else op.window(x)
-    rows, stride = window.rows, op.stride[0]
+    (rows, columns), stride = placed(window.rows, window.columns), op.stride[axis - 1]
     if wanted.height == rows.outputs:
-        return Recipe(op, {0: Rows(1, 0, rows.inputs)}, wanted)
+        return Recipe(op, {0: Rows(axis, 0, rows.inputs)}, wanted)
     start = wanted.start * stride - rows.before
     stop = start + rows.span(wanted.height)
-    inside = _clipped(Rows(1, start, stop), rows.inputs)
-    padding = (inside.start - start, stop - inside.stop), window.padding[1]
+    inside = _clipped(Rows(axis, start, stop), rows.inputs)
+    padding = placed((inside.start - start, stop - inside.stop), (columns.before, columns.after))
     if padding == ((0, 0), (0, 0)):
         return Recipe(op if window.taps == 1 == stride else replace(op, padding="valid"), {0: inside}, wanted)
     if op.padding == "same":
-        taps, dilation = (rows.taps, window.columns.taps), (rows.dilation, window.columns.dilation)
-        own = ops.Window.over((inside.height, x.shape[2]), taps, op.stride, dilation, "same")
-        if own.padding == padding and own.rows.outputs == wanted.height:
+        taps, dilation = placed(rows.taps, columns.taps), placed(rows.dilation, columns.dilation)
+        own = ops.Window.over(placed(inside.height, columns.inputs), taps, op.stride, dilation, "same")
+        if own.padding == padding and placed(own.rows, own.columns)[0].outputs == wanted.height:
             return Recipe(op, {0: inside}, wanted)
     if isinstance(op, ops.Convolution):
         return Recipe(replace(op, padding="valid"), {0: inside}, wanted, ((0, 0), *padding, (0, 0)))
@@ -92,7 +98,8 @@ def _windowed(node: Node, op: ops.Convolution | ops.Pool, wanted: Rows) -> Recip
     # A pool's padding is not made of zeros, so the strip keeps `same`. It has the whole image's padding if it is
     # shorter by whole strides at both ends; the rows that then see padding where there is data are not wanted.
     first, last = inside.start // stride, (rows.inputs - inside.stop) // stride
-    return Recipe(op, {0: Rows(1, first * stride, rows.inputs - last * stride)}, Rows(1, first, rows.outputs - last))
+    reads = Rows(axis, first * stride, rows.inputs - last * stride)
+    return Recipe(op, {0: reads}, Rows(axis, first, rows.outputs - last))
 
 
 def _padded(node: Node, op: ops.Pad, wanted: Rows) -> Recipe:

@@ -44,7 +44,20 @@ def cut_into_strips(graph: Graph, strips: Strips) -> Graph:
     return replace(graph, nodes=[*cutter.early, *cutter.nodes, *joins], declared=[])
 
 
-def _bands(height: int, strips: Strips) -> list[Rows]:
+def cut_into_halves(graph: Graph) -> tuple[list[Node], list[Node], list[Node]]:
+    """The nodes for the left half of every output, those for the right half, and those that join the two."""
+    if not all(map(works_by_rows, graph.nodes)):
+        raise UnsupportedError("not every operator works by columns")
+    made, halves, parts = graph.producers(), [], []
+    bands = {value: _bands(value.shape[2], Strips((1, 1)), axis=2) for value in graph.outputs if value in made}
+    for side in (0, 1):
+        cutter = _Cutter(graph, slices_first=False)
+        parts.append(cutter.strip({value: columns[side] for value, columns in bands.items()}))
+        halves.append(cutter.nodes)
+    return halves[0], halves[1], [node for value in bands for node in joined([p[value] for p in parts], value, 2, 2)]
+
+
+def _bands(height: int, strips: Strips, axis: int = 1) -> list[Rows]:
     """In running order, and none of them empty."""
     count, total = len(strips.heights), sum(strips.heights)
     if not 2 <= count <= height:
@@ -52,7 +65,7 @@ def _bands(height: int, strips: Strips) -> list[Rows]:
     edges = [0]
     for number, reached in enumerate(accumulate(strips.heights), 1):
         edges.append(min(max(round(height * reached / total), edges[-1] + 1), height - count + number))
-    return [Rows(1, height - b, height - a) if strips.upward else Rows(1, a, b) for a, b in pairwise(edges)]
+    return [Rows(axis, height - b, height - a) if strips.upward else Rows(axis, a, b) for a, b in pairwise(edges)]
 
 
 class _Cutter:

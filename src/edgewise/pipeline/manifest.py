@@ -12,6 +12,7 @@ from edgewise.files import read_file
 NAME = "manifest.json"
 KIND = "edgewise-pipeline"
 VERSION = 1
+MAX_SEGMENTS = 64
 _MAX_BYTES = 2**24
 _REMEDY = "run `edgewise split` again"
 
@@ -34,7 +35,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     input_aliases: dict[str, int] = {}
     """The names that the model's signatures gave its inputs, with their positions."""
-    segments: Annotated[tuple[Entry, ...], msgspec.Meta(min_length=1, max_length=256)]
+    segments: Annotated[tuple[Entry, ...], msgspec.Meta(min_length=1, max_length=MAX_SEGMENTS)]
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n"

@@ -10,11 +10,8 @@ from edgewise.units import plural
 def show(page: Page, result: PipelineBench) -> None:
     verdict = f"{rate(result.per_second)} inputs a second, and {duration(result.median_ms)} for one alone."
     page.line(plain(f"{result.file}: {verdict}", "bold"))
-    page.line(
-        dim(
-            f"Measured over {plural(result.runs, 'input')} from {result.cpu}, {plural(result.threads, 'thread')} a stage."
-        )
-    )
+    inputs, threads = plural(result.runs, "input"), plural(result.threads, "thread")
+    page.line(dim(f"Measured over {inputs} from {result.cpu}, with {threads} a stage."))
     page.line()
     show_stages(page, result.stages)
 

@@ -1,0 +1,53 @@
+"""Writing part of a model as a file of its own, in the model's format and with only that part's weights."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
+from edgewise import formats
+from edgewise.graph import Graph, Model, Value
+
+_RUNTIME_VERSION = b"min_runtime_version"
+
+
+def crossing_rule(model: Model) -> Callable[[Value], bool]:
+    """Whether a computed tensor can be an output of one file and an input of another."""
+    if model.format != "coreml":
+        return lambda _: True
+    from edgewise.formats.coreml import segments
+
+    return segments.crossing_rule(model)
+
+
+def passes_outputs_on(model: Model) -> bool:
+    """Whether an input of a file can also be one of its outputs."""
+    return model.format != "coreml"
+
+
+def encode_segment(model: Model, graph: Graph, stem: str) -> dict[str, bytes]:
+    """The file, or the files of the package, by relative path. `graph` has some of the model's nodes."""
+    name = stem + formats.suffix_of(model)
+    if model.format != "coreml":
+        return {name: formats.encode((_as_onnx if model.format == "onnx" else _as_tflite)(model, graph))}
+    from edgewise.formats.coreml import segments
+
+    files = segments.encode_segment(model, graph)
+    return {f"{name}/{path}" if path else name: content for path, content in files.items()}
+
+
+def _as_tflite(model: Model, graph: Graph) -> Model:
+    """Signatures, labels, a plan and most metadata describe the whole model, so they are left out."""
+    from edgewise.formats.tflite.records import ModelRecord
+
+    if not isinstance(model.native, ModelRecord):
+        return Model(graph.with_callees())
+    table = copy.copy(model.native.table)
+    table.metadata = [entry for entry in table.metadata or () if entry.name == _RUNTIME_VERSION]
+    table.metadataBuffer = None
+    return Model(graph.with_callees(), native=ModelRecord(table))
+
+
+def _as_onnx(model: Model, graph: Graph) -> Model:
+    """An input that has no record counts as resized, so that every shape is declared as it is now."""
+    graph = graph.substituted({value: replace(value, native=None) for value in graph.inputs})
+    return Model(graph.with_callees(), native=model.native, format="onnx")

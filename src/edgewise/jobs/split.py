@@ -1,0 +1,233 @@
+"""Spread a model over devices as evenly as is possible, and prove that the segments are still the model."""
+
+import math
+import shlex
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgewise import jit
+from edgewise.devices import Target, find_target
+from edgewise.engine.engine import checked_threads
+from edgewise.errors import InputError, ProofError, located
+from edgewise.files import PathLike
+from edgewise.graph import Model
+from edgewise.jobs.advice import Size, TargetLike
+from edgewise.jobs.load import ModelLike, as_model, as_written, require_sizes
+from edgewise.jobs.splitting import halves
+from edgewise.jobs.splitting.chains import MAX_SURVEYED, Chains
+from edgewise.jobs.splitting.costs import Device
+from edgewise.jobs.splitting.files import Workshop, check_folder, publish
+from edgewise.jobs.splitting.parts import Part, compile_commands, links
+from edgewise.jobs.splitting.quantities import parse_ms, parse_rate
+from edgewise.jobs.splitting.results import Basis, Mode, Option, Segment, SplitResult
+from edgewise.jobs.splitting.stopwatches import ByCommand, OnThisHost, Stopwatch, operator_ms
+from edgewise.jobs.splitting.wishes import Wishes
+from edgewise.jobs.targets import resolve
+from edgewise.measure.chain import prove_chain
+from edgewise.measure.profiles import read_profile
+from edgewise.passes.segments import with_unique_names
+from edgewise.pipeline import Pipeline
+from edgewise.pipeline.manifest import Entry, Manifest
+from edgewise.search import Progress
+from edgewise.search.balancing import is_within
+from edgewise.search.marking import cuts_at
+from edgewise.search.partitioning import Objective, Partition
+
+__all__ = ["Pipeline", "split"]
+
+WORTHWHILE = 1.1
+"""What more devices must gain, to be recommended."""
+
+
+def split(
+    model: ModelLike,
+    target: TargetLike | Sequence[TargetLike] = "host",
+    devices: int | None = None,
+    output: PathLike | None = None,
+    *,
+    segments: int | None = None,
+    at: str | Sequence[str] = (),
+    mode: Mode = "pipeline",
+    minimise: Objective = "time",
+    max_gap: float | str | None = None,
+    profile: PathLike | None = None,
+    link_bandwidth: float | str | None = None,
+    measure: bool | str | Sequence[str] = False,
+    threads: int | None = None,
+    ram: Size = None,
+    flash: Size = None,
+    progress: Progress = lambda *_: None,
+) -> SplitResult:
+    """Write the segments and their manifest to the folder `output`, even if they miss `max_gap` or do not fit.
+
+    There is one target for all the devices, or one for each. With no number of devices or segments and no cuts, it
+    compares one to eight devices, and writes nothing. `measure` is True for this machine, or a command for another.
+    A bare number is milliseconds in `max_gap`, and bytes a second in `link_bandwidth`.
+    """
+    named = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
+    marks = [at] if isinstance(at, str) else list(at)
+    gap = None if max_gap is None else parse_ms(max_gap)
+    wishes = Wishes(mode, minimise, marks, gap, profile, measure, threads).counted(len(named), devices, segments)
+    bandwidth = None if link_bandwidth is None else parse_rate(link_bandwidth)
+    folder = None if output is None or wishes.is_survey else Path(output)
+    model, _ = as_written(as_model(model))
+    model.require_weights()
+    require_sizes(model)
+    files = (Path(each) for each in (profile, *named) if each and not isinstance(each, Target))
+    sources = [model.path, *(path for path in files if path.suffix)]  # a target's bare name is not a path
+    if folder:
+        check_folder(folder, *sources)
+    times = None if profile is None else read_profile(Path(profile), model.graph)
+    find = find_target if times or measure else resolve  # which would measure this machine's peak rates for nothing
+    targets = [find(each).limited(ram, flash) for each in named]
+    kinds = [Device(each, model, bandwidth) for each in targets]
+    chosen = [kinds[targets.index(each)] for each in targets] * (wishes.devices // len(named))
+    with tempfile.TemporaryDirectory(prefix="edgewise-") as scratch:
+        with located(model.label):
+            job = _Splitting(model, chosen, wishes, Workshop(model, Path(scratch)), progress)
+            parts, result = job.side_by_side() if mode == "spatial" else job.in_a_chain(times)
+        return job.written(parts, result, folder, sources) if folder else result
+
+
+@dataclass(frozen=True)
+class _Splitting:
+    model: Model
+    devices: Sequence[Device]
+    wishes: Wishes
+    workshop: Workshop
+    progress: Progress
+
+    def in_a_chain(self, profile: Sequence[float] | None) -> tuple[list[Part], SplitResult]:
+        wishes, devices = self.wishes, self.devices
+        if wishes.segments > len(devices) and not all(device.is_edge_tpu for device in devices):
+            raise InputError(f"only an Edge TPU takes several segments; give -n {wishes.segments}")
+        basis: Basis = "measured" if wishes.measure else "profile" if profile else "estimated"
+        clocks = {device.has_clock or basis != "estimated" for device in devices}
+        if not (is_timed := all(clocks)) and (any(clocks) or wishes.max_gap_ms is not None):
+            name = next(device.target.name for device in devices if not device.has_clock)
+            raise InputError(f"{name} has no clock, so its times are not known; give a --profile, or another target")
+        stopwatch = self._stopwatch()
+        self.progress("Solving", 0)
+        chains = Chains(self.model, devices, profile or self._own_profile(), self.workshop)
+        options: dict[Option, Partition] = {}
+        if wishes.is_survey:
+            options = chains.survey(devices[0], wishes.minimise, is_timed=is_timed)
+            count = (advised := _recommended(list(options))).devices
+            goal, found = chains.goal([devices[0]] * count, count, wishes.minimise), options[advised]
+        else:
+            gap = math.inf if wishes.max_gap_ms is None else wishes.max_gap_ms
+            goal = chains.goal(devices, wishes.segments, wishes.minimise, gap)
+            if wishes.marks:
+                found = Partition(cuts_at(chains.blocks, wishes.marks), [])
+                if stopwatch:
+                    chains.measure(goal, [found.cuts], stopwatch)
+            else:
+                found = chains.solve_by_measuring(goal, stopwatch, self.progress) if stopwatch else chains.solve(goal)
+        parts, segments = chains.parts(goal, found.cuts), chains.segments(goal, found.cuts, is_timed=is_timed)
+        times = [segment.latency_ms or 0 for segment in segments]
+        meets_gap = is_within(times, goal.max_gap_ms)
+        hindrance = None if meets_gap else chains.hindrance(goal, found.cuts)
+        if is_timed and options and goal.minimise == "time" and len(segments) < MAX_SURVEYED:
+            hindrance = chains.bottleneck(goal, max(times))
+        return parts, replace(
+            self._result(parts, segments, basis, sum(times), chains.whole_ms(devices[0])),
+            proved=found.proved,
+            cuts=len(chains.partitioner.cuts) - 2 if chains.partitioner.cuts else None,
+            meets_gap=meets_gap,
+            in_the_way=hindrance,
+            options=tuple(options),
+        )
+
+    def side_by_side(self) -> tuple[list[Part], SplitResult]:
+        self.progress("Trying places to join", 0)
+        found, first = (
+            halves.best_halves(self.model, self.devices, self.wishes.minimise, self.workshop),
+            self.devices[0],
+        )
+        segments = found.segments
+        if not all(device.has_clock for device in self.devices):
+            segments = [replace(segment, latency_ms=None, transfer_ms=None) for segment in segments]
+        result = self._result(found.parts, segments, "estimated", found.latency_ms, first.whole.latency_ms)
+        return found.parts, replace(result, device_arena_bytes=found.arena_bytes)
+
+    def written(
+        self, parts: Sequence[Part], result: SplitResult, folder: Path, sources: Sequence[Path | None]
+    ) -> SplitResult:
+        self.progress("Proving", 0)
+        model = self.model
+        whole = model.with_graph(with_unique_names(model.graph)) if model.format == "tflite" else model
+        try:
+            proof = prove_chain(whole, [part.draft.model for part in parts])
+        except ProofError as error:
+            raise ProofError(f"{model.label}: {error}, so nothing was written; please report this") from None
+        entries = tuple(
+            Entry(
+                file=segment.file,
+                target=segment.target,
+                device=segment.device,
+                inputs=tuple(value.name for value in part.draft.model.graph.inputs),
+                outputs=tuple(value.name for value in part.draft.model.graph.outputs),
+                latency_ms=segment.latency_ms,
+            )
+            for part, segment in zip(parts, result.segments, strict=True)
+        )
+        listing = Manifest(model=self.workshop.stem, input_aliases=model.input_aliases, segments=entries)
+        manifest = publish(folder, [part.draft for part in parts], listing, *sources)
+        commands = list(compile_commands(parts, [segment.device for segment in result.segments], folder))
+        if all(device.is_edge_tpu for device in self.devices) and commands:
+            commands.append(shlex.join(["edgewise", "bench", str(manifest), "--delegate", "libedgetpu.so.1"]))
+        elif all(device.is_host for device in self.devices):
+            commands.append(shlex.join(["edgewise", "bench", str(manifest)]))
+        return replace(result, manifest=manifest, proof=proof, commands=tuple(commands) if result.fits else ())
+
+    def _result(
+        self, parts: Sequence[Part], segments: Sequence[Segment], basis: Basis, latency: float, whole: float | None
+    ) -> SplitResult:
+        first, times = self.devices[0], [each.latency_ms for each in segments if each.latency_ms is not None]
+        busiest = max(sum(s.latency_ms or 0 for s in segments if s.device == each.device) for each in segments)
+        return SplitResult(
+            model=self.model.label,
+            mode=self.wishes.mode,
+            segments=tuple(segments),
+            links=tuple(links(parts)),
+            slowest_ms=max(times, default=None),
+            fastest_ms=min(times, default=None),
+            latency_ms=latency if times else None,
+            per_second=1e3 / busiest if busiest else None,
+            whole_ms=whole if times else None,
+            whole_arena_bytes=first.whole.arena_bytes,
+            basis=basis,
+            link_bandwidth=first.link_bandwidth if first.link_bandwidth < math.inf else None,
+            is_link_assumed=first.is_link_assumed,
+            minimised=None if self.wishes.marks else self.wishes.minimise,
+            max_gap_ms=self.wishes.max_gap_ms,
+        )
+
+    @property
+    def _threads(self) -> int:
+        """As `Pipeline` shares them out."""
+        given = self.wishes.threads
+        return max(jit.usable_cores() // self.wishes.segments, 1) if given is None else checked_threads(given)
+
+    def _stopwatch(self) -> Stopwatch | None:
+        if not isinstance(measure := self.wishes.measure, bool):
+            return ByCommand(measure)
+        if measure and (other := next((device for device in self.devices if not device.is_host), None)):
+            raise InputError(f"this machine cannot time {other.target.name}; give --measure-with a command that does")
+        return OnThisHost(self._threads) if measure else None
+
+    def _own_profile(self) -> list[float] | None:
+        """A far better first guess than an estimate, where the segments are to be timed here."""
+        if self.wishes.measure is not True:
+            return None
+        self.progress("Profiling", 0)
+        return operator_ms(self.model, self._threads)
+
+
+def _recommended(options: Sequence[Option]) -> Option:
+    """The fewest devices that fit, and that more would not much improve on. If none fit, the most."""
+    fitting = [option for option in options if option.fits]
+    best = max((option.gain for option in fitting), default=0)
+    return next((option for option in fitting if option.gain * WORTHWHILE >= best), options[-1])

@@ -1,0 +1,1 @@
+"""The parts of `split`: costs from targets, segments as files, their timing, and the result."""

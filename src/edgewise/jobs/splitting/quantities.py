@@ -1,0 +1,29 @@
+"""Times and rates as people type them."""
+
+import math
+import re
+
+from edgewise.errors import InputError
+
+_NUMBER = r"((?:\d{1,15}\.?\d{0,12}|\.\d{1,12})(?:[eE][+-]?\d{1,2})?)\s*"
+_MS_IN = {"": 1.0, "s": 1e3, "ms": 1.0, "us": 1e-3, "\u00b5s": 1e-3, "\u03bcs": 1e-3, "ns": 1e-6}
+_PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_BYTES_IN = {"": 1.0, "/s": 1.0, "B": 1.0, "B/s": 1.0, "Bps": 1.0, "bit": 1 / 8, "bit/s": 1 / 8, "bps": 1 / 8}
+
+
+def parse_ms(time: float | str) -> float:
+    """A bare number is in milliseconds."""
+    if (match := re.fullmatch(_NUMBER + r"(\S*)", str(time).strip().lower())) and match[2] in _MS_IN:
+        return float(match[1]) * _MS_IN[match[2]]
+    raise InputError(f"{time!r} is not a time; write one such as 1ms, 250us or 0.5s")
+
+
+def parse_rate(rate: float | str) -> float:
+    """Bytes a second. `mb/s` could be bits or bytes, so it is refused."""
+    text = str(rate).strip()
+    if text.lower() in ("inf", "infinity"):
+        return math.inf
+    match = re.fullmatch(_NUMBER + r"((?i:[kmg]i?)?)(\S*)", text)
+    if match and match[3] in _BYTES_IN and float(match[1]) > 0:
+        return float(match[1]) * _PREFIXES[match[2].lower()] * _BYTES_IN[match[3]]
+    raise InputError(f"{rate!r} is not a rate; write a positive one such as 400MB/s or 100Mbit/s, or inf")
