@@ -99,12 +99,19 @@ class FloorMod(Binary):
 
     function = np.mod
 
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        return [dy.summed_to(a), (dy * (y - a) / b).summed_to(b)]
+
 
 @dataclass(frozen=True)
 class Atan2(Binary):
     """The angle of the point whose y is a and whose x is b."""
 
     function = np.arctan2
+
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        share = dy / (a * a + b * b)
+        return [(share * b).summed_to(a), -(share * a).summed_to(b)]
 
 
 class Extremum(Binary):

@@ -78,6 +78,9 @@ class Fill(Operator):
     def reference(self, out: TensorType, shape: Value, value: Value) -> Array:
         return np.full(out.shape, value.array.reshape(()))
 
+    def gradient(self, dy: "Term", y: "Term", shape: "Term", value: "Term") -> list["Term | None"]:
+        return [None, dy.sum(*range(len(dy.shape))).reshape(value.shape)]
+
 
 @dataclass(frozen=True)
 class ZerosLike(Operator):

@@ -111,6 +111,9 @@ class ScatterNd(Operator):
         np.add.at(blocks, _flat_positions(indices, out.shape), updates.array)
         return blocks.reshape(out.shape)
 
+    def gradient(self, dy: "Term", y: "Term", indices: "Term", updates: "Term", shape: "Term") -> list["Term | None"]:
+        return [None, dy.apply(GatherNd(), indices)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class EmbeddingLookup(Operator):
@@ -129,6 +132,9 @@ class EmbeddingLookup(Operator):
         rows = table.array if out.dtype is table.dtype else real_elements(table)
         return np.asarray(rows[_within(indices.array, len(rows))])
 
+    def gradient(self, dy: "Term", y: "Term", indices: "Term", table: "Term") -> list["Term | None"]:
+        return [None, dy.unmoved(Gather(), table, indices)]
+
 
 @dataclass(frozen=True)
 class UpdateSlice(Operator):
@@ -146,6 +152,12 @@ class UpdateSlice(Operator):
         result = x.array.copy()
         result[tuple(map(slice, corner, corner + update.shape))] = update.array
         return result
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", update: "Term", start: "Term") -> list["Term"]:
+        part = dy
+        for axis, first in enumerate(np.clip(integers(start.value), 0, np.subtract(x.shape, update.shape))):
+            part = part.part(axis, first, update.shape[axis])
+        return [dy.apply(self, dy.constant(np.zeros(update.shape)), start), part]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +192,9 @@ class TopK(Operator):
         descending = -x.array if x.dtype.is_float else ~x.array
         order = np.argsort(descending, -1, stable=True)[..., : integer(k)]
         return [np.take_along_axis(x.array, order, -1), order.astype(np.int32)]
+
+    def gradient(self, dy: list["Term"], y: list["Term"], x: "Term", k: "Term") -> list["Term"]:
+        return [dy[0].unmoved(Gather(axis=-1, batch_dims=len(x.shape) - 1), x, y[1])]
 
 
 @dataclass(frozen=True)
@@ -224,6 +239,9 @@ class SegmentSum(Operator):
         np.add.at(sums, _within(segments.array, len(sums)), x.array)
         return sums
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term", segments: "Term") -> list["Term"]:
+        return [dy.apply(Gather(), segments)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReverseSequence(Operator):
@@ -246,3 +264,6 @@ class ReverseSequence(Operator):
         steps, ends = np.arange(samples.shape[1]), _within(lengths.array, samples.shape[1] + 1)[:, None]
         turned = samples[np.arange(len(samples))[:, None], np.where(steps < ends, ends - 1 - steps, steps)]
         return np.moveaxis(turned, (0, 1), self._axes(x)).copy()
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term", lengths: "Term") -> list["Term"]:
+        return [dy.apply(self, lengths)]

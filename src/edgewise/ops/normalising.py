@@ -157,3 +157,13 @@ class LocalResponseNorm(Operator):
         running, channels = np.insert(np.square(rows).cumsum(-1), 0, 0, -1), np.arange(depth)
         first, stop = np.maximum(channels - self.radius, 0), np.minimum(channels + self.radius + 1, depth)
         return store(rows / (self.bias + self.alpha * (running[..., stop] - running[..., first])) ** self.beta, out)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        channels = np.arange(x.shape[-1])
+        near = x.constant(np.abs(channels[:, None] - channels) <= self.radius)
+
+        def summed(each: "Term") -> "Term":
+            return (each.reshape((-1, len(channels))) @ near).reshape(x.shape)
+
+        base = summed(x * x) * self.alpha + self.bias
+        return [dy * (base.log() * -self.beta).exp() - x * summed(dy * y / base) * (2 * self.alpha * self.beta)]

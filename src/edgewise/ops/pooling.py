@@ -98,3 +98,7 @@ class L2Pool(Pooling):
     def reference(self, out: TensorType, x: Value) -> Array:
         total, count = self.totals(x, np.square(real_elements(x), dtype=np.float64))
         return self.activation.apply(store(np.sqrt(total / count), out), out)
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        mean = AveragePool(size=self.size, stride=self.stride, padding=self.padding)
+        return [x * (dy.before(self.activation, y) / y.nonzero()).unpooled(mean, x)]

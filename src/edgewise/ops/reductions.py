@@ -95,6 +95,12 @@ class Product(Reduction):
     def reference(self, out: TensorType, x: Value, axes: Value) -> Array:
         return store(widened(x).prod(self.resolve(x, axes), keepdims=self.keep_dims), out)
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term", axes: "Term") -> list["Term"]:
+        """Each element's is the product of the others, which a zero among them makes zero."""
+        zeros, factors = x.constant(1).where_zero(x), x.nonzero()
+        others = self.aligned(dy * factors.apply(self, axes), x, axes) / factors
+        return [others.where_zero(zeros.sum(*self.resolve(x.value, axes.value)) - zeros)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Extreme(Reduction):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,22 @@ class Transcendental(Nonlinearity):
     def real(self, x: Array) -> Array:
         return np.asarray(TRANSCENDENTALS[self.function](x))
 
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        slopes: dict[str, Callable[[], Term]] = {
+            "tan": lambda: y * y + 1,
+            "asin": lambda: 1 / (1 - x * x).sqrt(),
+            "acos": lambda: -1 / (1 - x * x).sqrt(),
+            "atan": lambda: 1 / (x * x + 1),
+            "sinh": lambda: x.apply(Transcendental("cosh")),
+            "cosh": lambda: x.apply(Transcendental("sinh")),
+            "asinh": lambda: 1 / (x * x + 1).sqrt(),
+            "acosh": lambda: 1 / (x * x - 1).sqrt(),
+            "atanh": lambda: 1 / (1 - x * x),
+            "log1p": lambda: 1 / (x + 1),
+            "expm1": lambda: y + 1,
+        }
+        return [dy * slopes[self.function]()]
+
 
 @dataclass(frozen=True)
 class Erf(Nonlinearity):
@@ -50,6 +67,9 @@ class TruncatedMod(Binary):
     """The remainder of a / b that has the sign of a."""
 
     function = np.fmod
+
+    def gradient(self, dy: "Term", y: "Term", a: "Term", b: "Term") -> list["Term"]:
+        return [dy.summed_to(a), (dy * (y - a) / b).summed_to(b)]
 
 
 @dataclass(frozen=True)
