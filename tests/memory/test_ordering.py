@@ -1,12 +1,15 @@
 """The order of operators, against trying every one."""
 
+import itertools
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from edgewise import memory, ops
 from edgewise.graph import DType, Graph, Node, TensorType, Value
+from edgewise.memory import ordering
 
 
 def random_graph(seed, count):
@@ -65,3 +68,19 @@ def test_a_search_that_is_cut_short_says_so_and_gives_a_valid_order():
     order, made = memory.best_order(graph, lambda _: False, effort=2000), graph.producers()
     assert not order.is_optimal and set(order.nodes) == set(graph.nodes)
     assert all(made[v] in order.nodes[:i] for i, node in enumerate(order.nodes) for v in node.inputs if v in made)
+
+
+def test_a_very_wide_graph_is_ordered_well_within_the_effort():
+    """As an unrolled recurrent layer is: every step's input can be worked on at once."""
+    width, tensor = 400, TensorType(DType.INT8, (8,))
+    x = total = Value(tensor)
+    nodes = [Node(ops.Unknown(), (x,), (Value(tensor),)) for _ in range(width)]
+    for part in nodes[:width]:
+        nodes.append(Node(ops.Unknown(), (total, part.output), (total := Value(tensor),)))
+    graph, real = Graph([x], [total], nodes), ordering._Problem.step
+    tried = itertools.count()
+    with mock.patch.object(ordering._Problem, "step", lambda *given: (next(tried), real(*given))[1]):
+        order = memory.best_order(graph, lambda _: False, effort=1000)
+    assert next(tried) <= 32 * len(nodes)
+    lives = memory.Lifetimes.of(graph.with_nodes(order.nodes)).values.values()
+    assert memory.lower_bound(memory.Buffer(8, *life) for life in lives) == 4 * 8

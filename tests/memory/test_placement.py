@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 
 from edgewise import Builder, memory, ops
+from edgewise.errors import UnsupportedError
 from edgewise.memory import Buffer
 
 from support.cases import seeds
@@ -82,3 +83,9 @@ def test_the_validator_names_the_fault():
     assert "writes 'z' over 'x', which Add still needs" in memory.plan_fault(graph, {x: 0, y: 64, z: 16}, 16)
     assert "multiple of 16" in memory.plan_fault(graph, {x: 8}, 16)
     assert "from 0 up" in memory.plan_fault(graph, {x: -16}, 16)
+
+
+def test_only_buffers_that_are_live_together_count_against_the_limit():
+    assert max(memory.place_greedily([Buffer(16, i, i + 1) for i in range(7000)])) == 16
+    with pytest.raises(UnsupportedError, match="pairs of its tensors are live together"):
+        memory.place_greedily([Buffer(16, i, 7000) for i in range(7000)])

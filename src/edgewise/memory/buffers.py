@@ -1,10 +1,16 @@
 """What is planned: sizes and lifetimes."""
 
+import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+
+from edgewise.errors import UnsupportedError
+
+MAX_PAIRS = 20_000_000
+"""Of buffers that are live together, as over 6,000 at once would be. Planning takes time and memory for each pair."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +66,10 @@ def extent(buffers: Sequence[Buffer], offsets: Sequence[int]) -> int:
 
 def neighbours(buffers: Sequence[Buffer]) -> list[list[int]]:
     """For each buffer, the others that are live at some same step."""
+    lasts = sorted(buffer.last for buffer in buffers)
+    apart = sum(bisect.bisect_left(lasts, buffer.first) for buffer in buffers)
+    if math.comb(len(buffers), 2) - apart > MAX_PAIRS:
+        raise UnsupportedError(f"over {MAX_PAIRS:,} pairs of its tensors are live together, the limit; split the model")
     found: list[list[int]] = [[] for _ in buffers]
     live: list[int] = []
     for new in sorted(range(len(buffers)), key=lambda i: buffers[i].first):
