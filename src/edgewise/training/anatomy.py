@@ -49,6 +49,10 @@ class Anatomy:
             constants = {v for layer in _chosen(layers_of(self.sparse.graph), layers) for v in layer.constants()}
         file = untied(self.sparse.graph, constants, may_add_nodes=model.format == "tflite")
         self.model = model.with_graph(file)
+        if model.format == "onnx":
+            from edgewise.formats.onnx.requantizing import require_pairs
+
+            require_pairs(file, constants)
         single = for_one_sample(file)
         self.layers = _chosen(layers_of(single), layers)
         trained = dict.fromkeys(value for layer in self.layers for value in layer.constants(live_norms=live_norms))
@@ -126,11 +130,33 @@ def for_one_sample(graph: Graph) -> Graph:
     graph = graph.with_nodes(
         [n if n.origin else replace(n, origin=Origin(i, n.kind)) for i, n in enumerate(graph.nodes)]
     )
-    if len({value.shape[:1] for value in (*graph.inputs, *graph.outputs)} - {(1,)}) == 1:
-        with contextlib.suppress(ModelError):
-            single = ops.retyped(graph, [value.type.reshaped((1, *value.shape[1:])) for value in graph.inputs])
-            return single if all(value.shape[:1] == (1,) for value in single.outputs) else graph
+    if len(firsts := {value.shape[:1] for value in (*graph.inputs, *graph.outputs)} - {(1,)}) == 1 and all(firsts):
+        for edited in (graph, _with_reshapes_for_one(graph, *firsts.pop())):
+            with contextlib.suppress(ModelError):
+                single = ops.retyped(edited, [value.type.reshaped((1, *value.shape[1:])) for value in graph.inputs])
+                if all(value.shape[:1] == (1,) for value in single.outputs):
+                    return single
     return graph
+
+
+def _with_reshapes_for_one(graph: Graph, batch: int) -> Graph:
+    """A converter writes the batch size into the first number of each shape."""
+    varying, producers = depending_on(graph.nodes, graph.inputs), graph.producers()
+
+    def for_one(node: Node) -> Node:
+        if node.kind.lower() != "reshape" or node.operands[0] not in varying or node.is_open:
+            return node
+        before, after = (next(iter(value.shape), 1) for value in (node.operands[0], node.output))
+        if batch not in (before, after) or before % batch or after % batch:
+            return node
+        shape = (after // batch, *node.output.shape[1:])
+        if len(node.operands) == 1:
+            return replace(node, op=ops.Reshape(shape=shape)) if isinstance(node.op, ops.Reshape) else node
+        given = node.operands[1]
+        is_fixed = given.is_constant or (given in producers and producers[given].kind == "Constant")
+        return node.reading({given: Value.constant(np.array(shape, given.dtype.numpy))}) if is_fixed else node
+
+    return graph.with_nodes([*map(for_one, graph.nodes)])
 
 
 def _with_plain_layers(graph: Graph, trained: set[Value]) -> Graph:

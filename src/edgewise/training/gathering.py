@@ -51,7 +51,7 @@ def gather(
     arrays, count = spooled(checked(), folder), len(learner.anatomy.features)
     if not places:
         raise InputError("it holds no sample; give pictures in a folder for each class, or arrays with some rows")
-    examples = Examples(arrays[:count], arrays[count:], *_split(arrays[count], validation, seed))
+    examples = Examples(arrays[:count], arrays[count:], *split_rows(arrays[count], validation, seed))
     return places, _with_rehearsal(learner, examples, classes.kept, seed)
 
 
@@ -77,7 +77,7 @@ def _rows(learner: Learner, inputs: list[Array], targets: Sequence[Array], teach
     return [*features, *targets]
 
 
-def _split(targets: Array, share: float, seed: int) -> tuple[Array, Array]:
+def split_rows(targets: Array, share: float, seed: int) -> tuple[Array, Array]:
     """The rows to train on, and those to hold out. Each class gives its share, and a rare one gives last."""
     order = np.random.default_rng(seed).permutation(len(targets))
     if targets.dtype.kind in "biu" and targets.size == len(targets):

@@ -106,7 +106,7 @@ def _recounted(node: Node, others: dict[Value, Node | None], old: int, new: int)
         constant = producer.operands[0] if producer and producer.kind == "Constant" else value
         if constant.data is None:
             continue
-        if node.kind.endswith("DequantizeLinear") and constant.shape == (old,):
+        if node.kind.endswith(("QuantizeLinear", "DequantizeLinear")) and constant.shape == (old,):
             changed[value] = Value.constant(_extended(constant.data, new), value.name)
         elif constant.dtype.is_integer and constant.type.size <= 8 and old in constant.data and _takes_shape(node):
             sizes = constant.data.copy()

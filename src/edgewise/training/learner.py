@@ -226,5 +226,7 @@ class Learner:
             return Step(forward, self.losses, self._update, self._state, self._setting, stretches)
         except NoGradientError as error:
             after = sum(bool(o and o.index > error.last) for o in (layer.node.origin for layer in self.anatomy.layers))
-            remedy = f"train only what follows, with --layers last:{after}" if after else "export the model without that"
+            remedy = (
+                f"train only what follows, with --layers last:{after}" if after else "export the model without that"
+            )
             raise UnsupportedError(f"{error}; {remedy}") from None

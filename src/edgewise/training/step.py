@@ -75,8 +75,10 @@ class Step:
 
     @property
     def nbytes(self) -> int:
+        """Without the threads' own scratch, or else a bound on memory would make the results depend on them."""
         executables = self._prepare, self._predict, self._learn, self._update
-        return sum(each.nbytes for each in executables) + sum(array.nbytes for array in self._shared.values())
+        shared = sum(array.nbytes for array in self._shared.values())
+        return sum(each.nbytes - each.scratch_nbytes for each in executables) + shared
 
     @property
     def arena_bytes(self) -> int:
@@ -86,7 +88,9 @@ class Step:
         return recompute(self._pass.graph, stretches) if stretches > 1 else self._pass.graph
 
     def arena_bytes_with(self, stretches: int) -> int:
-        return layout.compact(fuse(self.graph_with(stretches)), self._shared).size
+        """With room for the layers that run twice to pack their weights twice."""
+        packed = self._predict.nbytes - self._predict.arena.nbytes - self._predict.scratch_nbytes
+        return layout.compact(fuse(self.graph_with(stretches)), self._shared).size + packed * (self.stretches == 1)
 
     def gradients(self, batch: Batch, weights: Sequence[float], times: Times | None = None) -> float:
         """Find the totals for a batch, and give its loss. Each output's terms count for its weight."""

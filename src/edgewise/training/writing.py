@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from edgewise import ops
-from edgewise.formats.onnx.requantizing import requantize_pairs
 from edgewise.graph import Array, Graph, Model, Value
 from edgewise.measure.calibration import calibrate
 from edgewise.ops import rounding
@@ -25,6 +24,8 @@ def trained_model(
     ranges = {own: found[value] for own, value in computed.items() if value in found}
     constants = {each.stored: array for each, array in arrays.items()}
     if model.format == "onnx":
+        from edgewise.formats.onnx.requantizing import requantize_pairs
+
         graph, constants = requantize_pairs(model.graph, constants, ranges)
         return model.with_graph(requantize(graph, constants, {}))
     cells = [node for node in model.graph.nodes if isinstance(node.op, ops.FusedLstm)]

@@ -1,6 +1,6 @@
 """New weights and ranges for ONNX's QDQ form, where scales are operands of QuantizeLinear and DequantizeLinear."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,64 +13,76 @@ from edgewise.ops.rounding import Range
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 
 
+def require_pairs(graph: Graph, constants: Iterable[Value]) -> None:
+    """Integer weights can be renewed only where a dequantiser reads them."""
+    readers = graph.readers()
+    for node in (node for value in constants if value.dtype.is_integer for node in readers[value]):
+        if not node.kind.endswith(_DEQUANTIZE) or (node.origin and node.origin.options.get("block_size")):
+            raise UnsupportedError(f"edgewise cannot renew the scales of {node}; train the float or plain QDQ form")
+
+
 def requantize_pairs(
     graph: Graph, constants: Mapping[Value, Array], ranges: Mapping[Value, Range]
 ) -> tuple[Graph, dict[Value, Array]]:
     """The graph with its integer constants and its scales renewed, and the constants that are left, which are float."""
+    require_pairs(graph, constants)
     producers, readers = graph.producers(), graph.readers()
     integers = {value: real for value, real in constants.items() if value.dtype.is_integer}
-    for value in integers:
-        if other := next((node for node in readers[value] if not node.kind.endswith(_DEQUANTIZE)), None):
-            raise UnsupportedError(f"{other} holds its own scales, which edgewise cannot renew; train the QDQ form")
-    grids = {
-        value: rounding.grid_for(limits, value.dtype)
-        for value, limits in ranges.items()
-        if producers[value].kind.endswith(_QUANTIZE)
-        and len(producers[value].operands) == 3
-        and value not in graph.outputs
-        and all(node.kind.endswith(_DEQUANTIZE) for node in readers[value])
-    }
+    grids: dict[Value, Quantization] = {}
+    for node in filter(_has_own_dequantizers(graph), graph.nodes):
+        if node.operands[0] in constants:  # training that was aware of quantisation leaves its weights as floats
+            grids[node.output] = rounding.weight_grid(constants[node.operands[0]], node.output.dtype, _axis(node))
+        elif node.output in ranges:
+            grids[node.output] = rounding.grid_for(ranges[node.output], node.output.dtype)
 
-    def scales_of(value: Value) -> Array:
+    def scales_of(value: Value) -> Array | None:
         """Of a dequantiser's result."""
-        steps, scale, *_ = producers[value].operands
-        return np.array(grids[steps].scales) if steps in grids else scale.array.ravel()
+        if (node := producers.get(value)) is None or not node.kind.endswith(_DEQUANTIZE):
+            return None
+        steps, scale, *_ = node.operands
+        held = producers[scale].operands[0] if scale in producers and producers[scale].kind == "Constant" else scale
+        return np.array(grids[steps].scales) if steps in grids else held.array.ravel()
 
     for value in sorted(integers, key=lambda value: value.dtype is DType.INT32):  # a bias follows its weights
         node = readers[value][0]
-        layer = next(iter(readers[node.output]), None)
-        is_bias = value.dtype is DType.INT32 and layer and node.output in layer.operands[2:]
-        if (
-            layer
-            and is_bias
-            and all(v in producers and producers[v].kind.endswith(_DEQUANTIZE) for v in layer.operands)
-        ):
-            grids[value] = Quantization.of(scales_of(layer.operands[0]) * scales_of(layer.operands[1]))
+        layers = [each for each in readers[node.output] if node.output in each.operands[2:]]
+        x, weights = map(scales_of, layers[0].operands[:2]) if layers and value.dtype is DType.INT32 else (None, None)
+        if x is not None and weights is not None:
+            grids[value] = Quantization.of(x * weights)
         else:
-            axis = (
-                node.origin.options.get("axis", 1) % value.rank
-                if node.origin and node.operands[1].type.size > 1
-                else None
-            )
-            grids[value] = rounding.weight_grid(integers[value], value.dtype, axis)
-
-    def renewed(node: Node) -> Node:
-        steps = node.output if node.kind.endswith(_QUANTIZE) else node.operands[0] if node.operands else None
-        if steps not in grids or not node.kind.endswith((_QUANTIZE, _DEQUANTIZE)):
-            return node
-        (x, *parameters), grid = node.operands, grids[steps]
-        arrays = (
-            np.array(new, old.dtype.numpy)
-            for old, new in zip(parameters, (grid.scales, grid.zero_points), strict=False)
-        )
-        fresh = (
-            Value.constant(a if grid.per_channel else a.reshape(()), old.name)
-            for old, a in zip(parameters, arrays, strict=True)
-        )
-        return replace(node, inputs=(x, *fresh))
-
+            grids[value] = rounding.weight_grid(integers[value], value.dtype, _axis(node))
     steps = {
         v: replace(v, data=rounding.rounded(real, v.dtype, grids[v]).data, encoded=None) for v, real in integers.items()
     }
-    edited = graph.with_nodes([*map(renewed, graph.nodes)]).substituted(steps)
+    edited = graph.with_nodes([_renewed(node, grids) for node in graph.nodes]).substituted(steps)
     return edited, {value: real for value, real in constants.items() if value not in integers}
+
+
+def _has_own_dequantizers(graph: Graph) -> Callable[[Node], bool]:
+    """True of a quantiser whose scale concerns nobody but its dequantisers."""
+    readers = graph.readers()
+    return lambda node: (
+        node.kind.endswith(_QUANTIZE)
+        and len(node.operands) == 3
+        and node.output not in graph.outputs
+        and all(reader.kind.endswith(_DEQUANTIZE) for reader in readers[node.output])
+    )
+
+
+def _axis(node: Node) -> int | None:
+    """That along which a quantiser or a dequantiser has a list of scales."""
+    x, scales, *_ = node.operands
+    return int(node.origin.options.get("axis", 1)) % x.rank if node.origin and scales.type.size > 1 else None
+
+
+def _renewed(node: Node, grids: Mapping[Value, Quantization]) -> Node:
+    if not node.kind.endswith((_QUANTIZE, _DEQUANTIZE)):
+        return node
+    x, *parameters = node.operands
+    if (grid := grids.get(node.output if node.kind.endswith(_QUANTIZE) else x)) is None:
+        return node
+    fresh = (
+        Value.constant(np.array(new, old.dtype.numpy).reshape(-1 if grid.per_channel else ()), old.name)
+        for old, new in zip(parameters, (grid.scales, grid.zero_points), strict=False)
+    )
+    return replace(node, inputs=(x, *fresh))
