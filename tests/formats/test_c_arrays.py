@@ -27,6 +27,7 @@ SAME = {
     "xxd from a pipe": f"  {HEX}\n",
     "windows": f"\ufeff// {{v2}} 0x10\r\nalignas(16) uint8_t m[{len(DATA)}] = {{{listed('0X{:02X}'.format)},}};\r\n",
     "attributes": f'#include "m.h"\nconst uint8_t m[N] __attribute__((aligned(16), section(".x"))) = {{{HEX}}};',
+    "from a web page": f"const char m[] = {{ {HEX} }};".replace(" ", "\N{NO-BREAK SPACE}"),
     "decimal": f"const char m[] = {{{listed(str)}}};",
     "signed": f"const int8_t m[] = {{{listed(str, np.frombuffer(DATA, np.int8))}}};",
     "octal, cast and suffixed": f"const char m[]{{{listed('(char) 0{:o}U'.format)}}};",
@@ -46,6 +47,7 @@ def test_any_usual_spelling_gives_the_same_bytes(name):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
+        (f"char m[] = {{ oops {HEX}}};", "'m' has 'oops 0x..' as its element 0"),
         (f"char m[] = {{{HEX[:600]}", "'m' is truncated .it has no closing brace"),
         (f"char m[9999] = {{{HEX}}};", f"'m' is truncated .it has {len(DATA)} of its 9,999 elements"),
         (f"char m[] = {{{HEX[:600]}}};", "truncated"),

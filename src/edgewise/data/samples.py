@@ -1,4 +1,4 @@
-"""Typical inputs, as real numbers in a model's own shapes, for calibrating and comparing. One at a time is in memory."""
+"""Typical inputs for calibrating and comparing, as real numbers in a model's shapes. One at a time is in memory."""
 
 import math
 import os

@@ -9,6 +9,7 @@ from edgewise.errors import InputError, ModelError, located
 from edgewise.files import read_file, write_file, write_folder
 from edgewise.formats import c_array, tflite
 from edgewise.formats.foreign import describe_foreign
+from edgewise.formats.tflite.operators import why_unwritable
 from edgewise.graph import Model
 
 MAX_FILE_BYTES = 2**31 - 1
@@ -54,7 +55,7 @@ def encode(model: Model) -> bytes:
     """In the format that the model came from, as one file."""
     model.require_weights()
     with located(model.label):
-        return _package(model.format).encode(model)
+        return _package(model.format).encode(_writable(model))
 
 
 def write(model: Model, path: Path) -> None:
@@ -87,6 +88,17 @@ def check_suffix(model: Model, path: Path) -> None:
 def operator_names() -> dict[str, list[str]]:
     """Under a heading for each dialect, the operators that edgewise has a definition of."""
     return {heading: names for name in TITLES for heading, names in _package(name).operator_names().items()}
+
+
+def _writable(model: Model) -> Model:
+    """The builder has composites and paddings that TFLite spells in several steps."""
+    if model.format != "tflite" or model.native is not None or model.plan is not None:
+        return model
+    if not any(why_unwritable(node) for graph in model.graphs for node in graph.nodes if node.native is None):
+        return model
+    from edgewise.formats.tflite.legalise import legalise
+
+    return legalise(model)
 
 
 def _package(name: str) -> _Format:

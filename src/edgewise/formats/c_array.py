@@ -11,8 +11,10 @@ import numpy as np
 from edgewise.errors import ModelError
 
 _STRING = rb'"(?:[^"\\\n]|\\.)*+"'
-# An unclosed comment or string runs to its end, so that no text is scanned twice.
-_NOISE = re.compile(rb"(" + _STRING + rb"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*#(?:[^\n\\]|\\\r?.)*+", re.S | re.M)
+# An unclosed comment or string runs to its end, so that no text is scanned twice. Web pages add no-break spaces.
+_NOISE = re.compile(
+    rb"(" + _STRING + rb"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*#(?:[^\n\\]|\\\r?.)*+|\xc2\xa0", re.S | re.M
+)
 _START = re.compile(
     rb"""(?:\b(?P<name>\w++)\s*+\[(?P<size>[^\[\]]{0,80})\][^\[\]{};=]{0,300}+  # name[size] and any attributes
           | >\s*+(?P<template>\w++)\s*+)                                    # or std::array<...> name
@@ -83,7 +85,7 @@ def _from_numbers(name: str, body: bytes, width: int) -> CArray:
     if None in numbers:
         first = numbers.index(None)
         fault = f"has '{tokens[first].strip()[:20].decode(errors='replace')}' as its element {first:,}"
-        del numbers[first:]
+        numbers = [each or 0 for each in numbers]  # the rest may still show that it is a model
     return CArray(name, np.array(numbers, f"<u{width}").tobytes(), fault)
 
 

@@ -3,8 +3,9 @@
 import functools
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +23,6 @@ from edgewise.passes.relayout import Channels, relayout, with_output_names
 from edgewise.passes.simplify import simplify
 
 _LABELS_FILE = "labels.txt"
-_NAMED_OPERATORS = 4
-"""Of one kind, in an error."""
 
 
 class Written(NamedTuple):
@@ -90,18 +89,20 @@ def _positions(values: Sequence[Value]) -> dict[str, int]:
 
 
 def _refuse(refused: Sequence[tuple[Node, str]], format: str) -> None:
-    places: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    places: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for node, reason in refused:
-        places[node.kind, reason][str(node.origin.index) if node.origin else "?"] = None
+        places[reason][node.kind][str(node.origin.index) if node.origin else "?"] = None
     if places:
-        named = (
-            f"{kind} at operator {', '.join([*at][:_NAMED_OPERATORS])}{'...' * (len(at) > _NAMED_OPERATORS)} ({reason})"
-            for (kind, reason), at in places.items()
-        )
+        named = (f"{', '.join(starmap(_at, kinds.items()))} ({reason})" for reason, kinds in places.items())
         raise UnsupportedError(
             f"it cannot be written as {formats.TITLES[format]} because of {' and '.join(named)}; "
             "export the model without that part, and do it in your own code"
         )
+
+
+def _at(kind: str, positions: Collection[str]) -> str:
+    first, *others = positions
+    return f"{kind} at operator {first}" + (f" and {len(others)} more" if others else "")
 
 
 def _label_lookups(graph: Graph) -> dict[Value, Node]:

@@ -42,18 +42,7 @@ def load(path: PathLike, shapes: Shapes | None = None, *, signature: str | None 
 def save(model: Model, path: PathLike) -> None:
     """Write a model in the format that it came from, whole or not at all. One from the builder is TFLite."""
     check_output(Path(path), model.path)
-    formats.write(_writable(model), Path(path))
-
-
-def _writable(model: Model) -> Model:
-    """The builder has operators and paddings that TFLite spells in several steps."""
-    if model.format != "tflite" or model.native is not None or model.source is not None:
-        return model
-    from edgewise.formats.tflite.legalise import legalise
-    from edgewise.formats.tflite.operators import why_unwritable
-
-    is_spelt = not any(why_unwritable(node) for graph in model.graphs for node in graph.nodes if not node.native)
-    return model if is_spelt else legalise(model)
+    formats.write(model, Path(path))
 
 
 def require_sizes(model: Model) -> None:
@@ -71,5 +60,5 @@ def as_model(model: ModelLike) -> Model:
 def as_written(model: Model, path: Path | None = None) -> tuple[Model, Source]:
     """The model as a runtime would meet it: read from bytes."""
     while model.source is None:
-        model = formats.decode(formats.encode(_writable(model)), path)
+        model = formats.decode(formats.encode(model), path)
     return model, model.source

@@ -178,7 +178,8 @@ def _quantized(
         read_back = formats.decode(new.content)
         measured = samples.spread(_MEASURED_WIDE if wishes.activations is DType.INT16 else _MEASURED)
         found = compared(graph, quantizer.reference, new, Engine(read_back, threads).run, measured)
-        warnings = [*_on_samples(graph, samples, quantizer), *samples.notes, *on_interface(source, format)]
+        warnings = [] if given.declared and samples.pixels == (0, 255) else [*_on_scale(graph, samples)]
+        warnings += [*_on_samples(graph, samples, quantizer), *samples.notes, *on_interface(source, format)]
     if format == "tflite" and any(each.graph for each in source.signatures):
         warnings.append("only the main graph was quantised; the other signatures are still float")
     base = described(source, new, read_back, None, found, len(measured), warnings)
@@ -214,19 +215,18 @@ def _wide_layers(graph: Graph, precision: Precision, usual: DType) -> Iterator[W
 
 def _on_samples(graph: Graph, samples: Samples, quantizer: Quantizer) -> Iterator[str]:
     if len(samples) < FEW_SAMPLES:
-        yield f"{plural(len(samples), 'sample')} {'is' if len(samples) == 1 else 'are'} too few to show the ranges, so other inputs may be clipped; give 100 or more"
+        yield f"too few samples ({len(samples)}) to show the ranges, so other inputs may be clipped; give 100 or more"
     if len(samples) > 1 and not samples.varies:
-        yield "the samples are all the same, so other inputs may be clipped; give a variety of real ones"
-    seen = [quantizer.seen[value] for value in graph.inputs if value in quantizer.seen]
-    for each in seen:
-        if each.outliers:
-            are = "is" if each.outliers == 1 else "are"
-            yield f"{plural(each.outliers, 'sample')} of '{each.name}' {are} far larger than the rest, and may be clipped; check for a fault in the data"
+        yield "the samples are constant, all the same, so other inputs may be clipped; give a variety of real ones"
+    for value in graph.inputs:
+        if value in quantizer.seen and (count := quantizer.seen[value].outliers) and not samples.pixels:
+            yield f"'{value.name}' has outliers in {plural(count, 'sample')}, which may be clipped; check the data"
+
+
+def _on_scale(graph: Graph, samples: Samples) -> Iterator[str]:
     inputs = [[stored(a, v.type) for v, a in zip(graph.inputs, each, strict=True)] for each in samples.spread(8)]
-    if seen and (verdict := misfit(graph, inputs)):
-        likely = "--pixels=0,255" if verdict == "small" else "--pixels=0,1 or --pixels=-1,1"
-        remedy = f"try {likely}" if samples.pixels else "scale them as they were scaled in training"
-        yield (
-            f"the samples span {seen[0].low:.3g} to {seen[0].high:.3g}, but the first layer seems to expect a much "
-            f"{'larger' if verdict == 'small' else 'smaller'} scale; {remedy}"
-        )
+    if verdict := misfit(graph, inputs):
+        low, high = min(each[0].min() for each in inputs), max(each[0].max() for each in inputs)
+        wanted, likely = ("larger", "0,255") if verdict == "small" else ("smaller", "0,1 or --pixels=-1,1")
+        remedy = f"try --pixels={likely}" if samples.pixels else "scale them as they were scaled in training"
+        yield f"the samples span {low:.3g} to {high:.3g}, but the model seems to expect a much {wanted} scale; {remedy}"

@@ -12,6 +12,7 @@ from edgewise.engine.lowering import Setting
 from edgewise.engine.session import Session
 from edgewise.errors import InputError
 from edgewise.graph import Array, Graph, Value
+from edgewise.ops.common import real_elements
 from edgewise.ops.rounding import Range
 
 ANY: Range = (-math.inf, math.inf)
@@ -130,8 +131,9 @@ def felt_ranges(graph: Graph) -> dict[Value, Range]:
     """For the tensors whose readers all saturate: the range beyond which their values make no difference."""
     felt = dict.fromkeys(graph.outputs, ANY)
     for node in reversed(graph.nodes):
-        own = ANY
-        match node.op, [value.data for value in node.operands if value.data is not None and value.dtype.is_float]:
+        own, is_bounded = ANY, isinstance(node.op, ops.Minimum | ops.Maximum)
+        bounds = [real_elements(v) for v in node.operands if v.data is not None] if is_bounded else []
+        match node.op, bounds:
             case ops.Logistic(), _:
                 own = (-_LOGISTIC_REACH, _LOGISTIC_REACH)
             case ops.Tanh(), _:

@@ -10,11 +10,11 @@ from edgewise import ops, passes
 from edgewise.graph import Array, Graph, Value
 from edgewise.passes.requantize import layer_operands
 
-_TOO_FAR = 25
-"""A mistake between 0 to 1 and 0 to 255 is ten times that."""
+_TOO_FAR = 15
+"""About half way, as a ratio, to a mistake between 0 to 1 and 0 to 255."""
 
 
-def first_response(graph: Graph, samples: Sequence[Sequence[Array]]) -> tuple[float, float] | None:
+def _first_response(graph: Graph, samples: Sequence[Sequence[Array]]) -> tuple[float, float] | None:
     """How much the first layer's sums vary in a typical channel, and the size of its typical bias."""
     node = next((node for node in graph.nodes if isinstance(node.op, ops.Linear)), None)
     if node is None or node.is_open or not isinstance(node.op, ops.Linear):
@@ -30,7 +30,7 @@ def first_response(graph: Graph, samples: Sequence[Sequence[Array]]) -> tuple[fl
 
 def misfit(graph: Graph, samples: Sequence[Sequence[Array]]) -> Literal["large", "small"] | None:
     """Training leaves a first layer's sums varying by about 1, or at least by about as much as its bias."""
-    spread, bias = first_response(graph, samples) or (0, 0)
+    spread, bias = _first_response(graph, samples) or (0, 0)
     if spread > _TOO_FAR * max(bias, 1):
         return "large"
     return "small" if 0 < spread < min(bias, 1) / _TOO_FAR else None

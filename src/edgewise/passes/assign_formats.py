@@ -33,7 +33,7 @@ def assign_formats(
     *,
     per_tensor_dense: bool = False,
 ) -> Skeleton:
-    """What is in neither mapping stays float. A `rescaled` operand need not share the scale of the node that joins it."""
+    """What is in neither mapping stays float. A `rescaled` operand does not take the scale of its join."""
     editor = _Assigner(graph, per_tensor_dense)
     inputs = [editor.define(value, interface.get(value, value.dtype)) for value in graph.inputs]
     for node in graph.nodes:

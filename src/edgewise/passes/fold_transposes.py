@@ -14,6 +14,8 @@ from edgewise.passes.prune import prune
 
 
 def fold_transposes(graph: Graph) -> Graph:
+    if not all(any(isinstance(node.op, kind) for node in graph.nodes) for kind in (ops.Transpose, ops.Dense)):
+        return graph
     editor, producers = Editor(graph), graph.producers()
     for node in graph.nodes:
         editor.keep(_absorb(editor, node, producers) if isinstance(node.op, ops.Dense) and not node.is_open else node)

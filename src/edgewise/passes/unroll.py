@@ -21,6 +21,8 @@ _SQUASHES: dict[str, Operator] = {"sigmoid": ops.Logistic(), "tanh": ops.Tanh(),
 
 
 def unroll(graph: Graph) -> Graph:
+    if not any(isinstance(node.op, Recurrent) for node in graph.nodes):
+        return graph
     editor = Editor(graph)
     for node in graph.nodes:
         if isinstance(node.op, Recurrent) and _is_plain(node.op, node):

@@ -50,11 +50,11 @@ class Quantizer:
             if limits := samples.pixels or _pixel_range(value, self.seen[value]):
                 self.given[value] = limits  # so that firmware can hand over a pixel, less 128
         for node in self.graph.nodes:
-            if isinstance(node.op, ops.Gather | ops.GatherNd) and (table := node.operands[0].data) is not None:
-                if node.output in self.seen:  # the samples need not have looked up every row
-                    self.given[node.output] = float(table.min(initial=0)), float(table.max(initial=0))
+            is_lookup = isinstance(node.op, ops.Gather | ops.GatherNd) and node.output in self.seen
+            if is_lookup and (table := node.operands[0].data) is not None:  # the samples may have missed some rows
+                self.given[node.output] = float(table.min(initial=0)), float(table.max(initial=0))
 
-    def quantized(self, *, per_tensor_dense: bool, corrects_bias: bool = True) -> Graph:
+    def quantized(self, *, per_tensor_dense: bool) -> Graph:
         formats, _, interface = self.precision
         skeleton = assign_formats(
             self.graph, formats, interface, set(self._rescaled()), per_tensor_dense=per_tensor_dense
@@ -65,9 +65,8 @@ class Quantizer:
             if value.dtype.is_integer
         }
         graph = requantize(skeleton.graph, skeleton.constants, ranges)
-        if corrects_bias:
-            graph = requantize(skeleton.graph, skeleton.constants | dict(self._biases(skeleton, graph)), ranges)
-        return _with_shared_constants(graph)
+        corrected = skeleton.constants | dict(self._biases(skeleton, graph))
+        return _with_shared_constants(requantize(skeleton.graph, corrected, ranges))
 
     def _range(self, value: Value, dtype: DType) -> Range:
         if value in self.given:
@@ -94,7 +93,7 @@ class Quantizer:
                 yield from ((node, value) for value in narrow if is_shared(value))
 
     def _biases(self, skeleton: Skeleton, rounded: Graph) -> Iterator[tuple[Value, Array]]:
-        """Rounding the weights shifts each channel's mean. A layer is linear, so the shift is its error on the mean input."""
+        """Rounded weights shift each channel's mean: since a layer is linear, by its error on the mean input."""
         for node, twin in zip(skeleton.graph.nodes, rounded.nodes, strict=True):
             if isinstance(node.op, ops.Linear | ops.TransposeConv) and node.output.type.is_quantized:
                 x, weights, bias = layer_operands(node)

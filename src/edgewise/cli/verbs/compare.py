@@ -1,0 +1,58 @@
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import edgewise
+from edgewise.cli import flags, samples
+from edgewise.errors import InputError
+from edgewise.files import check_output, write_file
+
+HELP = """Where do two models part ways, and why?
+
+MODEL is the reference, usually the float one. The layers of OTHER are ranked by the error that each adds."""
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    flags.add_model(parser)
+    add = parser.add_argument
+    add("other", type=Path, nargs="?", metavar="OTHER", help="the same network, in any format")
+    add(
+        "--dump", type=Path, metavar="PATH", help="in the place of OTHER, a board's tensors: a log, an .npz or a folder"
+    )
+    samples.add_flags(parser)
+    add("--samples", type=int, default=100, metavar="N", help="the most to run; %(default)s by default")
+    add("--tolerance", type=_share, metavar="SHARE", help="of an output's error: 10%% if quantised, else 0.1%%")
+    flags.add_operators(parser)
+    flags.add_html(parser)
+    flags.add_threads(parser)
+
+
+def main(args: Namespace) -> bool:
+    from edgewise.report.compare import as_html, show
+    from edgewise.report.terminal import progress_bar
+
+    if args.html:
+        check_output(args.html, args.model, args.other, args.dump, args.data)
+    reference, other = flags.load(args, args.model), args.other and _load_other(args)
+    wishes = {name: getattr(args, name) for name in ("dump", "tolerance", "samples", "threads")}
+    with progress_bar() as progress:
+        result = edgewise.compare(reference, other, progress=progress, **samples.keywords(args), **wishes)
+    if args.html:
+        write_file(args.html, as_html(result))
+    flags.present(args, result, show, result, args.operators)
+    return result.agrees
+
+
+def _load_other(args: Namespace) -> "edgewise.Model":
+    """--shape and --signature are the reference's. They serve the other model too, where it has a use for them."""
+    model = edgewise.load(args.other)
+    signature = args.signature if any(each.name == args.signature for each in model.signatures) else None
+    free = {value.name for value in model.graph.inputs if any(value.type.free_axes) or value.type.is_open}
+    shapes = {name: shape for name, shape in args.shape if name in free}
+    return edgewise.load(args.other, shapes, signature=signature) if shapes or signature else model
+
+
+def _share(flag: str) -> float:
+    try:
+        return float(flag.removesuffix("%")) / (100 if flag.endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"--tolerance {flag} is not a share; write one such as 5% or 0.05") from None

@@ -1,0 +1,30 @@
+"""The text of `export`."""
+
+from edgewise.jobs.export import ExportResult
+from edgewise.report.convert import show_ports, show_warnings
+from edgewise.report.terminal import Page, plain, size
+from edgewise.units import plural
+
+
+def show(page: Page, result: ExportResult) -> None:
+    wrote = f"{plural(len(result.files), 'file')} to {result.folder}"
+    if result.fits:
+        page.line(plain(f"Wrote {wrote}, for {result.target}.", "bold"))
+    else:
+        page.verdict(
+            False, f"it does not fit {result.target}; `edgewise fit` may mend that. Wrote {wrote} all the same."
+        )
+    contents = {
+        "model.h": f"an arena of {_within(result.arena_bytes, result.ram_limit)}, {result.arena_basis}; shapes and scales",
+        "model.c": f"the model, {_within(result.model_bytes, result.flash_limit)}",
+        "resolver.h": plural(len(result.operators), "operator"),
+        "self_test.cc": f"{result.name}_self_test(arena, size), which gives 0 if the board computes what it should",
+    }
+    page.line()
+    page.table("<<", [(file, contents[file.removeprefix(f"{result.name}_")]) for file in result.files])
+    show_ports(page, result.inputs, result.outputs)
+    show_warnings(page, result.warnings)
+
+
+def _within(used: int, limit: int | None) -> str:
+    return size(used) + (f" (of {size(limit)})" if limit else "")
