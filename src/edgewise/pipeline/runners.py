@@ -1,5 +1,6 @@
 """Running one segment, on the engine or on LiteRT."""
 
+import ctypes
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -87,6 +88,7 @@ def _on_litert(entry: Entry, path: Path, runtime: Runtime) -> Compute:
     delegates = []
     if runtime.delegate:
         try:
+            ctypes.CDLL(runtime.delegate)  # where LiteRT fails at this, it also prints a traceback
             delegates.append(litert.load_delegate(runtime.delegate, runtime.options_for(entry)))
         except (OSError, ValueError, AttributeError) as error:
             cause = " ".join(str(error).split())

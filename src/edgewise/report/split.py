@@ -143,10 +143,8 @@ def findings(result: SplitResult) -> Iterator[tuple[str, str]]:
         yield "Best", _claim(result)
     if proof := result.proof:
         if proof.method == "runs":
-            yield (
-                "Proof",
-                f"outputs identical. {plural(proof.tensors, 'tensor')} matched in {proof.runs} runs of the chained files.",
-            )
+            tensors = plural(proof.tensors, "tensor")
+            yield "Proof", f"outputs identical. {tensors} matched in {proof.runs} runs of the chained files."
         else:
             yield (
                 "Proof",

@@ -39,11 +39,6 @@ def best_halves(model: Model, devices: Sequence[Device], minimise: Objective, wo
         _costed([Part.of(workshop.draft(graph, i, 3), devices[DEVICES[i]]) for i, graph in enumerate(graphs)])
         for graphs in halvings(model.graph)
     ]
-    if not ways:
-        first = model.graph.nodes[0] if model.graph.nodes else "its graph"
-        raise InputError(
-            f"{first} cannot be computed for half of a picture's columns; split it front from back instead"
-        )
 
     def rank(way: Halves) -> tuple[float, ...]:
         arena, misfits = max(way.arena_bytes), sum(not segment.fits for segment in way.segments)
