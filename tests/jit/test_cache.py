@@ -1,5 +1,9 @@
 import ctypes
+import errno
+import os
+import pwd
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pytest
 
@@ -57,3 +61,30 @@ def test_the_cache_does_not_grow_without_limit(folder, monkeypatch):
     for number in range(12):
         compiled_and_answer(Answer(jit.host(), number))
     assert 0 < len(list(folder.iterdir())) <= 4
+
+
+@pytest.mark.parametrize("obstacle", [Path.mkdir, os.mkfifo, lambda entry: entry.symlink_to(entry)])
+def test_something_else_in_an_entrys_place_only_costs_a_recompile(folder, obstacle):
+    compiled_and_answer(Answer(jit.host(), 1))
+    (entry,) = folder.iterdir()
+    entry.unlink()
+    obstacle(entry)
+    assert compiled_and_answer(Answer(jit.host(), 1)) == (1, 2)
+
+
+def test_a_full_disk_only_costs_a_recompile(folder, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "replace", refuse)
+    assert [compiled_and_answer(Answer(jit.host(), 1)) for _ in range(2)] == [(1, 2), (1, 2)]
+    assert not list(folder.iterdir())
+
+
+def test_a_user_without_a_home_gets_no_litter_in_the_working_folder(tmp_path, monkeypatch):
+    for name in ("EDGEWISE_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    assert compiled_and_answer(Answer(jit.host(), 1)) == (1, 2)
+    assert not list(tmp_path.iterdir())

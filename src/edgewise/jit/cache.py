@@ -25,7 +25,8 @@ class CodeCache:
 
     def get(self, key: str) -> bytes | None:
         with contextlib.suppress(OSError):
-            entry = (self.folder / key).read_bytes() if self.is_usable else b""
+            path = self.folder / key
+            entry = path.read_bytes() if self.is_usable and path.is_file() else b""
             if entry[:_DIGEST_BYTES] == _digest(key, entry[_DIGEST_BYTES:]):
                 return entry[_DIGEST_BYTES:]
         return None
@@ -33,7 +34,7 @@ class CodeCache:
     def put(self, key: str, code: bytes) -> bool:
         """Whether it was stored."""
         if self.is_usable:
-            with contextlib.suppress(InputError):
+            with contextlib.suppress(InputError, RuntimeError):  # the latter from a loop of links
                 write_file(self.folder / key, _digest(key, code) + code, durable=False)
                 return True
         return False
