@@ -1,78 +1,284 @@
-"""Where does the time go on this machine?"""
+"""Where does the time go on this machine, and did it get slower?"""
 
-import time
-from collections import defaultdict
+import hashlib
+import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
 import numpy as np
 
-from edgewise import data, jit, measure, ops
-from edgewise.engine import Engine, NodeTime
-from edgewise.errors import InputError, located
-from edgewise.graph import Model
+from edgewise import jit
+from edgewise.engine.engine import checked_threads
+from edgewise.errors import InputError
+from edgewise.files import PathLike, check_output, write_file
+from edgewise.graph import Graph, Model, Source
+from edgewise.jobs import workloads
 from edgewise.jobs.load import ModelLike, as_model, as_written, require_sizes
+from edgewise.jobs.workloads import Workload
+from edgewise.measure import attribution, environment, regression
+from edgewise.measure.attribution import OperatorTime
+from edgewise.measure.drift import BATCHES
+from edgewise.measure.limits import Limits, host_limits, measure_limits
+from edgewise.measure.other_runtimes import other_runtime
+from edgewise.measure.recording import FORMAT_VERSION, Facts, Layer, Recording, Series, read_recording, write_recording
+from edgewise.measure.regression import Comparison
+from edgewise.measure.timing import Burst, time_rounds
+from edgewise.measure.yardsticks import yardsticks
+from edgewise.ops.semantics import graph_macs
+
+if TYPE_CHECKING:
+    from edgewise.jobs.stream import PipelineBench
+
+MAX_SITTINGS = 3
+"""A baseline is measured so many times as long, to see more of the drift; a comparison too, while it is unclear."""
+MAX_RUNS = 1_000_000
+BATCH_SIZE = 32
 
 
 @dataclass(frozen=True)
-class OperatorTime:
-    index: int
-    name: str
-    output: str
-    ms: float
-    macs: int
-    is_compiled: bool
-    """False if it ran on its NumPy reference."""
+class Timing:
+    """One runtime's times, from arrays in to arrays out."""
+
+    runtime: str
+    runtime_version: str | None
+    is_converted: bool
+    """It ran the model as edgewise wrote it in another format."""
+    runs: int
+    median_ms: float
+    min_ms: float
+    p10_ms: float
+    p90_ms: float
+    p99_ms: float
+    per_second: float
+    """Runs one after another, by their mean time; in training, samples."""
+    compile_ms: float
+    """Until the end of the first run."""
+    bursts: tuple[Burst, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
-class BenchResult:
+class BenchResult(Timing):
     file: str
     cpu: str
     threads: int
-    runs: int
-    median_ms: float
-    p10_ms: float
-    p90_ms: float
-    compile_ms: float
+    """As many as were asked for, or as there are cores for."""
+    batch_size: int | None
+    """Of a training step."""
+    memory_bytes: int | None
+    """What the engine holds: activations, packed weights and scratch, and in training the optimiser's state."""
+    peak_resident_bytes: int
+    """Of the whole process, up to the end of the engine's first run."""
+    limits: Limits
+    others: tuple[Timing, ...]
+    is_slower: bool | None
+    """Whether any comparison says so."""
+    comparisons: tuple[Comparison, ...]
+    outside_ms: float
+    """Of a run, outside any operator: copying and Python, and in training the loss, the update and frozen layers."""
     operators: tuple[OperatorTime, ...]
-    """In the file's order, less those that were folded away."""
+    """Every one, in the file's order."""
+    recording: Recording
 
 
-def bench(model: ModelLike, *, runs: int | None = None, threads: int | None = None) -> BenchResult:
-    """Time the engine on made-up inputs: `runs` times, or for about a second."""
-    if runs is not None and runs < 1:
-        raise InputError(f"cannot time {runs} runs; ask for at least 1")
-    model, _ = as_written(as_model(model))
+class BenchOptions(TypedDict, total=False):
+    runs: int | None
+    """By default, as many as fill a second or two."""
+    threads: int | None
+    runtimes: Sequence[str]
+    """Others to time in turn with the engine: "litert", "onnxruntime"."""
+    train: bool
+    """Time a training step, of `batch_size` samples through `layers`."""
+    batch_size: int | None
+    layers: str | None
+    against: "PathLike | BenchResult | None"
+    tolerance: float | None
+    """The smallest slowdown that counts, as a fraction."""
+    save: PathLike | None
+    """Where to write what `against` reads."""
+    profile_out: PathLike | None
+    """Where to write what `split` reads."""
+
+
+@overload
+def bench(model: Model, **options: Unpack[BenchOptions]) -> BenchResult: ...
+@overload
+def bench(model: PathLike, **options: Unpack[BenchOptions]) -> "BenchResult | PipelineBench": ...
+def bench(model: ModelLike, **options: Unpack[BenchOptions]) -> "BenchResult | PipelineBench":
+    """Time a model on made-up inputs. Given the manifest of a split model, time its pipeline."""
+    from edgewise.pipeline.manifest import is_manifest
+
+    if isinstance(model, Model) or not is_manifest(Path(model)):
+        return _bench_model(as_model(model), **options)
+    from edgewise.jobs.stream import bench_pipeline
+
+    if strange := [name for name, given in options.items() if given and name not in ("runs", "threads")]:
+        raise InputError(f"{model}: `{strange[0]}` is for one model, not a pipeline; name a segment")
+    return bench_pipeline(model, runs=options.get("runs"), threads=options.get("threads"))
+
+
+def _bench_model(
+    model: Model,
+    *,
+    runs: int | None = None,
+    threads: int | None = None,
+    runtimes: Sequence[str] = (),
+    train: bool = False,
+    batch_size: int | None = None,
+    layers: str | None = None,
+    against: PathLike | BenchResult | None = None,
+    tolerance: float | None = None,
+    save: PathLike | None = None,
+    profile_out: PathLike | None = None,
+) -> BenchResult:
+    names = list(dict.fromkeys([runtimes] if isinstance(runtimes, str) else runtimes))
+    _check_choices(runs, names, train, bool(layers) or batch_size is not None, bool(profile_out))
+    _check_comparing(runs, bool(against), bool(save), tolerance)
+    check_outputs([save, profile_out], model, against)
+    baseline = _baseline(against, train) if against else None
+    asked, (model, source) = checked_threads(threads), as_written(model)
     require_sizes(model)
-    with located(model.label):
-        inputs = [data.random_array(value.type, i) for i, value in enumerate(model.graph.inputs)]
-    start = time.perf_counter()
-    engine = Engine(model, threads)
-    engine.run(inputs)  # free shapes and branches are compiled when first met
-    compile_seconds = time.perf_counter() - start
-    seconds = measure.time_runs(lambda: engine.run(inputs), runs)
-    p10, median, p90 = (np.percentile(seconds, [10, 50, 90]) * 1e3).tolist()
-    operators = _by_operator(model, measure.time_nodes(engine, inputs, len(seconds)))
+
+    inputs, facts = workloads.made_up_inputs(model), _model_facts(model, source)
+    if train:
+        batch_size, layers = BATCH_SIZE if batch_size is None else batch_size, layers or "all"
+        ours = workloads.training(model, inputs, asked, batch_size, layers)
+        facts |= {"batch size": str(batch_size), "layers trained": layers}
+    else:
+        ours = workloads.inference(model, inputs, asked)
+    resident, limits = environment.peak_resident_bytes(), host_limits(asked)
+    entrants = [ours, *(workloads.on_other_runtime(name, model, source, inputs, limits.threads) for name in names)]
+
+    bursts: list[list[Burst]] = [[] for _ in entrants]
+    host, known = environment.host_facts(limits.threads), _layers(model.graph)
+    with yardsticks(limits.threads) as take_pace:
+        for _ in range(1 if runs else MAX_SITTINGS):
+            more = time_rounds([each.contender for each in entrants], take_pace, runs)
+            bursts = [earlier + later for earlier, later in zip(bursts, more, strict=True)]
+            series = [_series(model.graph, *each) for each in zip(entrants, bursts, strict=True)]
+            recording = Recording(FORMAT_VERSION, "training" if train else "inference", facts, host, known, series)
+            least = regression.TOLERANCE if tolerance is None else tolerance
+            comparisons = regression.compare(baseline, recording, least) if baseline else ()
+            if not save and all(each.verdict != "unclear" for each in comparisons):
+                break
+
+    timing, *others = (_timing(*each, batch_size or 1) for each in zip(entrants, bursts, strict=True))
+    operators = attribution.operator_times(model.graph, bursts[0], limits)
+    if any((each.limit_share or 0) > 1 for each in operators):  # the limits may date from a slow spell
+        measure_limits(asked)
+        operators = attribution.operator_times(model.graph, bursts[0], limits := host_limits(asked))
+    if save:
+        write_recording(Path(save), recording)
+    if profile_out:
+        write_file(Path(profile_out), _profile_table(model.graph, operators))
     return BenchResult(
-        model.label, jit.host().cpu, engine.threads, len(seconds), median, p10, p90, compile_seconds * 1e3, operators
+        **vars(timing),
+        file=model.label,
+        cpu=jit.host().cpu,
+        threads=limits.threads,
+        batch_size=batch_size,
+        memory_bytes=ours.memory_bytes,
+        peak_resident_bytes=resident,
+        limits=limits,
+        others=tuple(others),
+        is_slower=any(each.verdict == "slower" for each in comparisons) if baseline else None,
+        comparisons=comparisons,
+        outside_ms=max(timing.median_ms - sum(each.ms for each in operators), 0.0),
+        operators=operators,
+        recording=recording,
     )
 
 
-def _by_operator(model: Model, times: Sequence[NodeTime]) -> tuple[OperatorTime, ...]:
-    """One operator of the file may have become several nodes."""
-    parts = defaultdict(list)
-    for each in times:
-        parts[each.node.origin].append(each)
-    return tuple(
-        OperatorTime(
-            index=index,
-            name=node.kind,
-            output=", ".join(str(value.type) for value in node.outputs),
-            ms=sum(each.seconds for each in own) * 1e3,
-            macs=sum(ops.macs(each.node) for each in own),
-            is_compiled=all(each.is_compiled for each in own),
-        )
-        for index, node in enumerate(model.graph.nodes)
-        if (own := parts[node.origin])
+def check_outputs(outputs: Sequence[PathLike | None], model: Model, against: PathLike | BenchResult | None) -> None:
+    paths = [Path(output) for output in outputs if output]
+    for position, path in enumerate(paths):
+        check_output(path, model.path, None if against is None or isinstance(against, BenchResult) else Path(against))
+        if any(path.resolve() == earlier.resolve() for earlier in paths[:position]):
+            raise InputError(f"{path}: two outputs would go to this file; give each its own")
+
+
+def _check_choices(runs: int | None, runtimes: Sequence[str], trains: bool, has_method: bool, profiles: bool) -> None:
+    if runs is not None and not 1 <= runs <= MAX_RUNS:
+        raise InputError(f"cannot time {runs} runs; ask for at least 1 and at most {MAX_RUNS:,}")
+    for name in runtimes:
+        if trains:
+            raise InputError(f"only edgewise's own training step can be timed; drop --runtime {name} or --train")
+        other_runtime(name)
+    if has_method and not trains:
+        raise InputError("--batch-size and --layers describe a training step; add --train, or use --shape for a batch")
+    if profiles and trains:
+        raise InputError("--profile-out is for `split`, which divides inference; drop it or --train")
+
+
+def _check_comparing(runs: int | None, compares: bool, saves: bool, tolerance: float | None) -> None:
+    if runs is not None and runs < BATCHES and (compares or saves):
+        raise InputError(f"a comparison needs at least {BATCHES} runs on each side; ask for more, or leave --runs out")
+    if tolerance is not None and not compares:
+        raise InputError("--tolerance is for a comparison; add --against BASE.json")
+    if tolerance is not None and not 0 <= tolerance <= 100:
+        raise InputError(f"the tolerance cannot be {tolerance:.0%}; give one from 0% to 10,000%, such as 10%")
+
+
+def _baseline(against: PathLike | BenchResult, trains: bool) -> Recording:
+    if isinstance(against, BenchResult):
+        label, baseline = "the earlier result", against.recording
+    else:
+        label, baseline = str(against), read_recording(Path(against))
+    if (baseline.task == "training") != trains:
+        raise InputError(f"{label}: it holds the times of {baseline.task}; {'drop' if trains else 'add'} --train")
+    if not any(each.runtime == workloads.ENGINE for each in baseline.series):
+        raise InputError(f"{label}: it holds no times of edgewise's; save a new one")
+    if min(len(each.ms) for each in baseline.series) < BATCHES:
+        raise InputError(f"{label}: it holds under {BATCHES} runs, too few to compare; save a new one without --runs")
+    return baseline
+
+
+def _model_facts(model: Model, source: Source) -> Facts:
+    return {
+        "SHA-256": hashlib.sha256(source.content).hexdigest()[:12],
+        "format": source.format,
+        "inputs": ", ".join(str(value.type) for value in model.graph.inputs),
+        "operators": f"{len(model.graph.nodes):,}",
+        "multiply-accumulates": f"{sum(graph_macs(model.graph)):,}",
+        "parameter bytes": f"{model.parameter_bytes:,}",
+    }
+
+
+def _layers(graph: Graph) -> list[Layer]:
+    return [
+        Layer(index, node.kind, attribution.output_of(node), macs)
+        for index, (node, macs) in enumerate(zip(graph.nodes, graph_macs(graph), strict=True))
+    ]
+
+
+def _series(graph: Graph, workload: Workload, bursts: Sequence[Burst]) -> Series:
+    ms = [statistics.median(run.seconds for run in burst.runs) * 1e3 for burst in bursts]
+    by_operator = attribution.round_times(graph, bursts).round(6).tolist() if workload.contender.profile else []
+    software = environment.software_facts(workload.package)
+    return Series(workload.runtime, software, ms, [burst.pace for burst in bursts], by_operator)
+
+
+def _timing(workload: Workload, bursts: Sequence[Burst], samples: int) -> Timing:
+    ms = np.array([run.seconds * 1e3 for burst in bursts for run in burst.runs])
+    least, p10, median, p90, p99 = np.percentile(ms, [0, 10, 50, 90, 99]).tolist()
+    return Timing(
+        runtime=workload.runtime,
+        runtime_version=environment.version_of(workload.package),
+        is_converted=workload.is_converted,
+        runs=len(ms),
+        median_ms=median,
+        min_ms=least,
+        p10_ms=p10,
+        p90_ms=p90,
+        p99_ms=p99,
+        per_second=samples * 1e3 / float(ms.mean()),
+        compile_ms=workload.ready_seconds * 1e3,
+        bursts=tuple(bursts),
     )
+
+
+def _profile_table(graph: Graph, operators: Sequence[OperatorTime]) -> bytes:
+    """Numbers only, so that no name from a model can act as a formula in a spreadsheet."""
+    rows = (f"{index},{ms:.6f}\n" for index, ms in enumerate(attribution.apportioned(graph, operators)))
+    return "".join(["index,ms\n", *rows]).encode()

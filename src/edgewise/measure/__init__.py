@@ -1,6 +1,5 @@
 """Running models to learn of them: timing and proofs. It knows nothing of devices."""
 
 from edgewise.measure.proof import Deviation, Proof, measure_deviation, prove_identical
-from edgewise.measure.timing import time_nodes, time_runs
 
-__all__ = ["Deviation", "Proof", "measure_deviation", "prove_identical", "time_nodes", "time_runs"]
+__all__ = ["Deviation", "Proof", "measure_deviation", "prove_identical"]

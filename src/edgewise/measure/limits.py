@@ -27,7 +27,7 @@ class Limits:
     flops: float
     """Float32 operations a second. A multiply-accumulate is two."""
     integer_ops: float
-    """The same for int8, by widening multiplies."""
+    """The same for int8."""
     bandwidth: float
     """Bytes a second from main memory."""
     cache_bandwidths: tuple[tuple[int, float], ...]
@@ -39,16 +39,33 @@ class Limits:
         return next((rate for least, rate in reversed(levels) if least <= size), levels[0][1])
 
 
-def host_limits(threads: int | None = None, *, fresh: bool = False) -> Limits:
-    """On so many threads, or on every usable core. They are measured once, and then kept beside the compiled code."""
-    threads = min(threads or jit.usable_cores(), jit.usable_cores())
-    cache, subject = CodeCache(), (VERSION, platform.node(), jit.host(), threads)
-    key = "limits-" + hashlib.sha256(repr(subject).encode()).hexdigest()[:40]
-    if not fresh and (stored := cache.get(key)):
-        return msgspec.json.decode(stored, type=Limits)
-    limits = _measure(threads)
-    cache.put(key, msgspec.json.encode(limits))
-    return limits
+def host_limits(threads: int | None = None) -> Limits:
+    """On so many threads, or on every usable core: the best that has been measured, kept beside the compiled code."""
+    return _stored(_affordable(threads)) or measure_limits(threads)
+
+
+def measure_limits(threads: int | None = None) -> Limits:
+    """As they are now. Any that beats the stored one replaces it, so a slow spell is not remembered for ever."""
+    now = _measure(_affordable(threads))
+    old = _stored(now.threads) or now
+    rates = (max(now.flops, old.flops), max(now.integer_ops, old.integer_ops), max(now.bandwidth, old.bandwidth))
+    best = Limits(now.threads, *rates, tuple(map(max, now.cache_bandwidths, old.cache_bandwidths)))
+    CodeCache().put(_key(now.threads), msgspec.json.encode(best))
+    return now
+
+
+def _affordable(threads: int | None) -> int:
+    return min(threads or jit.usable_cores(), jit.usable_cores())
+
+
+def _stored(threads: int) -> Limits | None:
+    stored = CodeCache().get(_key(threads))
+    return msgspec.json.decode(stored, type=Limits) if stored else None
+
+
+def _key(threads: int) -> str:
+    """A home folder may be shared between machines."""
+    return "limits-" + hashlib.sha256(repr((VERSION, platform.node(), jit.host(), threads)).encode()).hexdigest()[:40]
 
 
 def _measure(threads: int) -> Limits:

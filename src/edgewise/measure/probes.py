@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from edgewise import jit
-from edgewise.jit import F32, I16, I32, I64, Expr, Function, Index, Pointer, Type, Variable
+from edgewise.jit import F32, I8, I16, I32, I64, Expr, Function, Index, Pointer, Type, Variable
 from edgewise.jit.routine import Routine
 from edgewise.jit.scheduler import now
 
@@ -64,18 +64,21 @@ class FloatPeak(Probe):
 
 
 class IntegerPeak(Probe):
-    """The widening multiplies that keep int8 exact."""
+    """The processor's dot products of bytes; or without them, the widening multiplies that keep int8 exact."""
 
     element, turns = I32, 2**14
 
     def turn(self, data: Pointer, elements: Expr, turn: Index, sums: Sequence[Variable]) -> None:
-        factor = data.load(self.machine.lanes).view(I16)
+        factor, kind = data.load(self.machine.lanes), jit.byte_dots(self.machine)
         for total in sums:
-            total.set(total + jit.dot_pairs(total.get().view(I16), factor))
+            if kind:
+                total.set(jit.add_dot_quads(total.get(), factor.view(I8), factor.view(I8), kind))
+            else:
+                total.set(total + jit.dot_pairs(total.get().view(I16), factor.view(I16)))
 
     @property
     def work(self) -> int:
-        return 2 * super().work
+        return (4 if jit.byte_dots(self.machine) else 2) * super().work
 
 
 class MatrixProduct(Probe):

@@ -1,35 +1,91 @@
-"""Timing a model on the engine."""
+"""Timing in rounds: a short burst of each runtime in turn, with the machine's pace taken between them."""
 
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from edgewise.engine import Engine, NodeTime, profile
-from edgewise.graph import Array
+from edgewise.engine import NodeTime
+from edgewise.measure.drift import BATCHES
+from edgewise.measure.yardsticks import Pace
 
+ROUNDS = 4 * BATCHES
+BURST_SECONDS = 0.025
+MAX_BURST_RUNS = 400
+SLOW_MODEL_SECONDS = 1.5
+"""A model whose runs would take longer than this over all the rounds gets fewer, down to one for each batch."""
 WARM_UP_SECONDS = 0.1
-DEFAULT_SECONDS = 1.0
-MIN_RUNS, MAX_RUNS = 5, 10_000
-PROFILED_RUNS = 25
+COLD_START_SECONDS = 0.05
+"""A run shorter than this would feel the caches and sleeping threads that the last turn left, so some go untimed."""
+REWARMING_SECONDS = 0.003
+PROFILES_A_BURST = 3
+SETTLING_SECONDS, SETTLING_TRIES = 0.01, 25
 
 
-def time_runs(run: Callable[[], object], runs: int | None) -> list[float]:
-    """The seconds of each run, after a warm-up. By default there are as many as fill about a second."""
-    warm_up = [_seconds(run)]
-    while sum(warm_up) < WARM_UP_SECONDS and len(warm_up) < (runs or MAX_RUNS):
-        warm_up.append(_seconds(run))
-    runs = runs or min(max(round(DEFAULT_SECONDS / statistics.median(warm_up)), MIN_RUNS), MAX_RUNS)
-    return [_seconds(run) for _ in range(runs)]
+class Contender(NamedTuple):
+    run: Callable[[], object]
+    profile: Callable[[], list[NodeTime]] | None = None
+    """A run that is timed step by step. These are extra runs, since reading the clock takes time."""
+    lingers: bool = False
+    """Its threads go on spinning after a run, which would slow whatever comes next."""
 
 
-def time_nodes(engine: Engine, inputs: Sequence[Array], runs: int) -> list[NodeTime]:
-    """Each node's median, from runs of their own, since reading the clock between nodes takes time."""
-    profiles = [profile(engine, inputs) for _ in range(min(runs, PROFILED_RUNS))]
-    by_node = zip(*profiles, strict=True)
-    return [times[0]._replace(seconds=statistics.median(each.seconds for each in times)) for times in by_node]
+class Span(NamedTuple):
+    start: float
+    seconds: float
 
 
-def _seconds(run: Callable[[], object]) -> float:
+class Profile(NamedTuple):
+    start: float
+    steps: list[NodeTime]
+
+
+class Burst(NamedTuple):
+    runs: list[Span]
+    profiles: list[Profile]
+    pace: Pace
+
+
+def time_rounds(contenders: Sequence[Contender], take_pace: Callable[[], Pace], runs: int | None) -> list[list[Burst]]:
+    """Each contender's bursts. They hold `runs` timed runs in all, or by default about half a second's worth."""
+    usual = [_warm_up(each, runs) for each in contenders]
+    rounds = min(runs or max(int(SLOW_MODEL_SECONDS / max(usual)), BATCHES), ROUNDS)
+    bursts: list[list[Burst]] = [[] for _ in contenders]
+    pace = take_pace()
+    for turn in range(rounds):
+        for contender, seconds, own in zip(contenders, usual, bursts, strict=True):
+            count = (runs + turn) // rounds if runs else min(max(round(BURST_SECONDS / seconds), 1), MAX_BURST_RUNS)
+            warm_at = time.perf_counter() + REWARMING_SECONDS
+            while seconds < COLD_START_SECONDS and time.perf_counter() < warm_at:
+                contender.run()
+            spans = [_timed(contender.run) for _ in range(count)]
+            profile, profiled = contender.profile, min(count, PROFILES_A_BURST)
+            profiles = [Profile(time.perf_counter(), profile()) for _ in range(profiled)] if profile else []
+            _settle(contender)
+            earlier, pace = pace, take_pace()
+            own.append(Burst(spans, profiles, earlier.halfway_to(pace)))
+    return bursts
+
+
+def _warm_up(contender: Contender, runs: int | None) -> float:
+    """Gives the usual seconds of a run."""
+    seconds = [_timed(contender.run).seconds]
+    while sum(seconds) < WARM_UP_SECONDS and len(seconds) < (runs or MAX_BURST_RUNS):
+        seconds.append(_timed(contender.run).seconds)
+    _settle(contender)
+    return statistics.median(seconds)
+
+
+def _timed(run: Callable[[], object]) -> Span:
     start = time.perf_counter()
     run()
-    return time.perf_counter() - start
+    return Span(start, time.perf_counter() - start)
+
+
+def _settle(contender: Contender) -> None:
+    """Wait until the process is using next to no processor time."""
+    for _ in range(SETTLING_TRIES if contender.lingers else 0):
+        used = time.process_time()
+        time.sleep(SETTLING_SECONDS)
+        if time.process_time() - used < SETTLING_SECONDS / 10:
+            return
