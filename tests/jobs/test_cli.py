@@ -2,41 +2,22 @@
 
 import io
 import json
-import shlex
 import subprocess
 import sys
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import edgewise
-from edgewise import Builder, Quantization, cli, ops
+from edgewise import Builder, Quantization, ops
 from edgewise.jobs.demo import demo_network
 
 from support import tables
 from support.effort import short_search  # noqa: F401
 from support.runtimes import assert_agree, inputs_for, micro, packed
 
-
-class Done(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def command(demo_file, monkeypatch, capsys):
-    monkeypatch.chdir(demo_file.parent)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["edgewise", *shlex.split(line)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return Done(ended.value.code, *capsys.readouterr())
-
-    return run
+pytestmark = pytest.mark.usefixtures("demo_file")
 
 
 def test_check_gives_the_verdict_the_peak_and_a_command_that_works(command, demo_file):
