@@ -71,7 +71,10 @@ def test_operators_go_to_the_vector_unit_or_a_reference_kernel_or_cannot_run():
     x = m.layer(ops.Conv(), m.input((1, 8, 8, 8)), (8, 1, 1, 8))
     x = m.layer(ops.Conv(), x, (8, 1, 1, 4))
     (found,) = edgewise.check(m.net.model(m.net.apply(ops.LeakyRelu(), x)), "xcore-ai").targets
-    assert [miss.reason for miss in found.misses] == ["CONV_2D is grouped", "LEAKY_RELU has no vector kernel"]
+    assert [(miss.subject, miss.rule) for miss in found.misses] == [
+        ("1 grouped convolution", "groups"),
+        ("1 LEAKY_RELU operator", "unsupported"),
+    ]
     assert found.fits and found.fallback == (1, 2)
     net = Builder()
     net.apply_all(ops.AssignVariable(), net.apply(ops.VariableHandle(shared_name=b"v")), x := net.input([4]))

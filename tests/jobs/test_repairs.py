@@ -33,6 +33,14 @@ def test_half_precision_weights_are_folded_exactly(tmp_path):
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+def test_a_constant_output_does_not_stop_the_folding(tmp_path):
+    net = Builder()
+    weights, anchors = (net.apply(ops.Dequantize(), normal(*shape).astype(np.float16)) for shape in [(4, 6), (8,)])
+    model = net.model(net.apply(ops.Reshape(), anchors, [2, 4]), net.apply(ops.Dense(), net.input((1, 6)), weights))
+    _, actual, expected = repaired(formats.encode(model), tmp_path)
+    assert np.array_equal(actual, expected) and expected.any()
+
+
 def test_dynamic_range_weights_are_expanded_and_the_change_is_measured(tmp_path):
     net, steps = Builder(), np.round(normal(8, 64) * 100).astype(np.int8)
     y = net.apply(ops.Dense(), net.input((1, 64)), Value.constant(steps, "w", Quantization.of(0.01)))

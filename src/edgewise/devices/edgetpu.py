@@ -19,6 +19,7 @@ _LARGE_ACTIVATIONS = 4 * 2**20
 class EdgeTpuToolchain(Accelerated):
     accelerator, compiler = "Edge TPU", "edgetpu"
     needs_integers = True
+    next_steps = ("Compile it. `check --evidence` reads the placement from the compiler's file or its log.",)
     partition = staticmethod(one_cut)
 
     def work(self, layer: Layer) -> Work:

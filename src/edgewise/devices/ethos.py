@@ -1,6 +1,7 @@
 """Vela as a toolchain: an Ethos-U takes every operator that it can, and TFLite Micro runs the rest."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from edgewise.devices.accelerated import Accelerated
 from edgewise.devices.findings import Assessment
 from edgewise.devices.latency import Work
 from edgewise.devices.placement.layers import Layer, without_shape_arithmetic
+from edgewise.devices.placement.machine import Machine
 from edgewise.devices.placement.partition import many_cuts
 from edgewise.devices.target import MicroRuntime, Target, VelaRuntime
 from edgewise.devices.toolchain import Memo
-from edgewise.graph import Graph, Node, Value
+from edgewise.graph import Graph, Model, Node, Value
 from edgewise.units import align
 
 _BLOCK = 8
@@ -30,6 +32,7 @@ _SAMPLED = 2**14
 class EthosToolchain(Accelerated):
     accelerator, compiler = "NPU", "vela"
     needs_integers = True
+    next_steps = ("Compile it. `check --evidence` reads the placement from Vela's file.",)
     partition = staticmethod(many_cuts)
 
     def __init__(self, target: Target) -> None:
@@ -76,6 +79,10 @@ class EthosToolchain(Accelerated):
         elements = sum(value.type.size for value in layer.features)
         work = {"array": array, "weight": max(fetching - array, 0), "operator": passes}
         return work | {"output" if array else "element": elements * (1 if array else passes)}
+
+    def warnings(self, model: Model, machine: Machine) -> Iterator[str]:
+        if self.target.ram_limit:
+            yield "the arena is for Vela at its fastest; with --optimise Size it often needs much less, and is slower"
 
     def compile_command(self, found: Assessment, file: str) -> list[str]:
         limit = [f"--arena-cache-size={self.target.ram_limit}"] if self.target.ram_limit else []

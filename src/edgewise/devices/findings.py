@@ -205,6 +205,8 @@ class Assessment:
     """Cheapest first, where there is a choice. The first that fits is the recommended one."""
     advice: tuple[str, ...] = ()
     next_command: str | None = None
+    judged_as: str | None = None
+    """The format or precision that the model was taken to be converted to, if it was not judged as it stands."""
     if_converted: "Assessment | None" = None
     """Of the model in the precision that the target prefers, if it is in another."""
     blocks: tuple[Block, ...] = field(default=(), repr=False)

@@ -144,6 +144,7 @@ class EngineToolchain(Hosted):
     """edgewise's own, on a machine whose peak rates the target was handed."""
 
     takes = None
+    counts_every_layer = False
 
     @property
     def has_clock(self) -> bool:

@@ -5,12 +5,16 @@ from dataclasses import replace
 
 from edgewise import ops
 from edgewise.devices.accelerated import Accelerated
+from edgewise.devices.findings import Assessment
 from edgewise.devices.latency import Pace, Work, array_work, bulk_work
+from edgewise.devices.placement.evidence import Evidence
 from edgewise.devices.placement.layers import Layer
 from edgewise.devices.placement.machine import Machine, Unit
 from edgewise.devices.placement.partition import cheapest_runs
 from edgewise.devices.placement.rules import Dialect, Rulebook
-from edgewise.graph import Graph, Model, Node, Value
+from edgewise.devices.toolchain import Memo
+from edgewise.formats import TITLES
+from edgewise.graph import Graph, Model, Node, Source, Value
 
 _HALF = 2
 
@@ -19,11 +23,20 @@ class NeuralEngineToolchain(Accelerated):
     accelerator = "Neural Engine"
     takes = None
     counts_every_layer = False
+    safest_pool = 7, 2
+    next_steps = (
+        "This is a prediction, from third parties' reports. To confirm it, open the Core ML model in Xcode, and under",
+        "Performance make a report on such a device: it shows the unit that runs each layer.",
+    )
     partition = staticmethod(cheapest_runs)
 
     def rulebook(self, model: Model) -> Rulebook:
         dialect = _dialect(model)
         return Rulebook(rule for rule in self.target.placement_rules if dialect in (rule.dialects or [dialect]))
+
+    def assess(self, model: Model, source: Source, memo: Memo, evidence: Evidence | None = None) -> Assessment:
+        found = super().assess(model, source, memo)
+        return found if model.format == "coreml" else replace(found, judged_as="Core ML")
 
     def size(self, value: Value) -> int:
         return _HALF * value.type.size
@@ -51,7 +64,7 @@ class NeuralEngineToolchain(Accelerated):
 
     def warnings(self, model: Model, machine: Machine) -> Iterator[str]:
         if model.format != "coreml":
-            yield "it is judged as if converted to Core ML, in float16"
+            yield f"this is {TITLES[model.format]}, so for the Neural Engine it is judged as if converted to Core ML"
         elif any(value.type.free_axes for value in model.graph.inputs):
             yield "a range of shapes leaves the Neural Engine unless it has iOS 17.4's reshape hint; a list does not"
 

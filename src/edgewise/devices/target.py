@@ -217,13 +217,24 @@ def find_target(name: PathLike | Target) -> Target:
     """A built-in target by name, or a user's own by the path of its file."""
     if isinstance(name, Target):
         return name
-    is_path = not isinstance(name, str) or name.lower().endswith(".toml") or "/" in name
-    path = Path(name) if is_path else _built_in_path(str(name))
+    path = _path(name)
     try:
         return msgspec.convert({"name": path.stem} | _table(path), Target)
     except msgspec.ValidationError as error:
         reason = str(error).replace("`$.", "`").replace(" - at ", " at ")
-        raise TargetError(f"{path}: {reason[0].lower()}{reason[1:]}; correct that key") from None
+        remedy = "choose documented, measured or inferred" if reason.endswith("basis`") else "correct that key"
+        raise TargetError(f"{path}: {reason[0].lower()}{reason[1:]}; {remedy}") from None
+
+
+def own_table(name: PathLike) -> dict[str, Any]:
+    """What a file must say to describe this target."""
+    path = _path(name)
+    return {"extends": path.stem} if path.parent == _BUILT_IN else _parsed(path)
+
+
+def _path(name: PathLike) -> Path:
+    is_path = not isinstance(name, str) or name.lower().endswith(".toml") or "/" in name
+    return Path(name) if is_path else _built_in_path(str(name))
 
 
 def _built_in_path(name: str) -> Path:
@@ -235,7 +246,7 @@ def _built_in_path(name: str) -> Path:
     raise TargetError(f"there is no target '{name}'; {remedy}")
 
 
-def _table(path: Path) -> dict[str, Any]:
+def _parsed(path: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(read_file(path, _MAX_FILE_BYTES).decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -243,8 +254,14 @@ def _table(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise TargetError(f"{path}: this is not valid TOML ({error}); correct that line") from None
     if table.get("version") != FORMAT_VERSION:
-        remedy = "upgrade edgewise" if "version" in table else f"start it with `version = {FORMAT_VERSION}`"
+        is_newer = isinstance(table.get("version"), int) and table["version"] > FORMAT_VERSION
+        remedy = "upgrade edgewise" if is_newer else f"start it with `version = {FORMAT_VERSION}`"
         raise TargetError(f"{path}: edgewise reads target files of version {FORMAT_VERSION} only; {remedy}")
+    return table
+
+
+def _table(path: Path) -> dict[str, Any]:
+    table = _parsed(path)
     if "extends" not in table:
         return table
     try:

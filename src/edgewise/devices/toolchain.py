@@ -74,6 +74,10 @@ class Toolchain(ABC):
     """A float model would miss its accelerator altogether."""
     counts_every_layer: ClassVar[bool] = False
     """It fuses little by itself, so that folding one layer into another saves time."""
+    safest_pool: ClassVar[tuple[int, int]] = 8, 8
+    """The largest window and stride that no rule casts doubt on."""
+    next_steps: ClassVar[tuple[str, ...]] = ()
+    """What to tell a user whose model fits, in lines."""
     follows_plans: ClassVar[bool] = False
     """Those that a file stores. A compiler that plans for itself must be given none."""
     plan_cost: ClassVar[int] = 1

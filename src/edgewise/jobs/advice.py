@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from edgewise import ops, search
+from edgewise import formats, ops, search
 from edgewise.devices import Assessment, Target, Toolchain, find_target, toolchain_for
 from edgewise.files import PathLike
 from edgewise.graph import DType, Model, Node
@@ -15,11 +15,7 @@ from edgewise.units import format_shape
 
 TargetLike = Target | PathLike
 Size = int | str | None
-_COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U", "XC_": "xcore.ai"}
-_COMPILING = (
-    "Compile it, and read the warnings: a layer whose rounding error is too large falls to a far slower kernel.",
-    "That depends on its weights and is not foreseen here; --xcore-conv-err-threshold sets the limit.",
-)
+_DATA = "DATA is a folder of typical pictures, or an .npz of about 100 inputs."
 
 
 class Request(NamedTuple):
@@ -33,8 +29,11 @@ class Request(NamedTuple):
         return find_target(self.target).limited(self.ram, self.flash)
 
 
-def advised(found: Assessment, model: Model, request: Request, *, is_fitted: bool = False) -> Assessment:
-    """With `is_fitted`, the model is already the best that `fit` can do."""
+def advised(found: Assessment, model: Model, request: Request, own: Model, *, is_fitted: bool = False) -> Assessment:
+    """`found` is about `model`, which is the user's `own` or a conversion of it.
+
+    With `is_fitted`, the model is already the best that `fit` can do.
+    """
     toolchain = toolchain_for(request.resolve())
     refused = [model.graphs[at.subgraph].nodes[at.index] for obstacle in found.obstacles for at in obstacle.operators]
     beyond_repair = [node for node in refused if is_fitted or not search.is_repairable(node)]
@@ -48,11 +47,30 @@ def advised(found: Assessment, model: Model, request: Request, *, is_fitted: boo
         advice += [] if promise else _on_ram(found, model, is_fitted=is_fitted)
     elif found.ram_bytes < found.arena_bytes and not is_fitted:
         advice.append("`fit` may make the arena small enough for SRAM, which is faster.")
+    elif found.fits and model is not own and not is_fitted:
+        promise = "`fit` converts it to TFLite."
     if promise and not is_fitted:
-        return replace(found, advice=(*advice, promise), next_command=_fit_command(model, request))
-    if found.fits and (command := _compile_command(found, model, toolchain)):
-        return replace(found, advice=(*advice, *_COMPILING), next_command=command)
-    return replace(found, advice=tuple(advice))
+        return replace(found, advice=(*advice, promise), next_command=fit_command(own, request))
+    if not found.fits or found.evidence or model is not own:
+        return replace(found, advice=tuple(advice))
+    command = _compile_command(found, model, toolchain)
+    steps = toolchain.next_steps if command or toolchain.takes is None else ()
+    return replace(found, advice=(*advice, *steps), next_command=command)
+
+
+def with_precision_advice(found: Assessment, own: Model, request: Request) -> Assessment:
+    """For a float model that quantising would make fit, or bring onto the accelerator."""
+    other = found.if_converted
+    if other and other.judged_as == "float16":
+        return replace(found, advice=("Convert it again with compute_precision=FLOAT16.", *found.advice))
+    helps = other and not other.obstacles and (not found.fits or len(other.fallback) < len(found.fallback))
+    if not (helps or (found.judged_as == "int8 TFLite" and not found.obstacles)):
+        return found
+    if found.next_command and found.fits_flash and not (found.fits or found.misses):  # it may fit as it is, too
+        return replace(found, advice=(*found.advice, f"With --data DATA it also quantises it to int8. {_DATA}"))
+    steps = "converts it, quantises it to int8" if own.format != "tflite" else "quantises it to int8"
+    promise = f"`fit` {steps} and goes on from there. {_DATA}"
+    return replace(found, advice=(promise,), next_command=fit_command(own, request, "--data", "DATA"))
 
 
 def _room(found: Assessment) -> int:
@@ -76,7 +94,7 @@ def _on_fitting(found: Assessment, model: Model) -> str | None:
 
 
 def _on_refusals(refused: list[Node]) -> Iterator[str]:
-    devices = {device for node in refused for mark, device in _COMPILED_FOR.items() if node.kind.startswith(mark)}
+    devices = {node.op.compiled_for for node in refused if isinstance(node.op, ops.Unknown) and node.op.compiled_for}
     if devices:
         yield f"This file is already compiled for {min(devices)}; check the file that it was compiled from."
     elif any(isinstance(node.op, ops.Linear) for node in refused):
@@ -120,7 +138,7 @@ def _compile_command(found: Assessment, model: Model, toolchain: Toolchain) -> s
     return shlex.join(words) if words else None
 
 
-def _fit_command(model: Model, request: Request) -> str | None:
+def fit_command(model: Model, request: Request, *flags: str, keeps_format: bool = False) -> str | None:
     if model.source is None or (path := model.path) is None:
         return None
     target = request.target.name if isinstance(request.target, Target) else request.target
@@ -130,8 +148,9 @@ def _fit_command(model: Model, request: Request) -> str | None:
     for value in model.graph.inputs if model.source.is_resized else ():
         words.append(f"--shape={value.name}={format_shape(value.shape)}")
     is_elsewhere = path.is_absolute() or ".." in path.parts  # and so perhaps not the user's to write in
-    output = (Path() if is_elsewhere else path.parent) / f"{path.stem}.fitted.tflite"
-    return shlex.join([*words, "-o", _as_argument(output)])
+    suffix = formats.suffix_of(model) if keeps_format else ".tflite"
+    output = (Path() if is_elsewhere else path.parent) / f"{path.stem}.fitted{suffix}"
+    return shlex.join([*words, *flags, "-o", _as_argument(output)])
 
 
 def _as_argument(path: object) -> str:

@@ -1,17 +1,26 @@
 """Will it run, in what memory, how fast, and what is in the way?"""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from edgewise import devices
+from edgewise import devices, formats
 from edgewise.devices import Arrangement, Assessment
-from edgewise.errors import located
-from edgewise.formats.tflite.draft import draft
+from edgewise.devices.assess import is_about
+from edgewise.devices.placement.evidence import CompiledFile, CoralLog, Evidence
+from edgewise.errors import InputError, located
+from edgewise.files import PathLike, read_file
+from edgewise.formats import tflite
 from edgewise.graph import Model, Node, Source
-from edgewise.jobs.advice import Request, Size, TargetLike, advised
-from edgewise.jobs.converted import in_terms_of
-from edgewise.jobs.load import ModelLike, as_model, as_written, require_sizes
+from edgewise.jobs.advice import Request, Size, TargetLike, advised, with_precision_advice
+from edgewise.jobs.baseline import Baseline, Change, changes, read_baselines
+from edgewise.jobs.judging import Judge
+from edgewise.jobs.load import ModelLike, as_model, require_sizes
+from edgewise.jobs.targets import resolve
 from edgewise.ops.semantics import graph_macs
+
+_USUAL_TARGETS = {"edgetpu": "edgetpu", "vela": "ethos-u55-128"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,8 @@ class OperatorCost:
     macs: int | None
     """None where edgewise has no definition of the operator."""
     parameter_bytes: int
+    result: str = ""
+    """The name of its first output."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +74,12 @@ class CheckReport:
     targets: tuple[Assessment, ...]
     is_survey: bool
     """No target was named, so all were tried."""
-    is_as_converted: bool = False
-    """The file is in another format than the targets take."""
     together: tuple[Together, ...] = ()
     """For each of the deciding targets, if there are other models beside this one."""
+    changes: tuple[Change, ...] | None = None
+    """Since the baseline, if there is one."""
+    hosts: frozenset[str] = field(default=frozenset(), repr=False)
+    """The targets that stand for this machine."""
 
     @property
     def fits(self) -> bool:
@@ -74,9 +87,13 @@ class CheckReport:
         return (any if self.is_survey else all)(target.fits for target in self.together or self.deciding)
 
     @property
+    def is_worse(self) -> bool:
+        return any(change.is_worse for change in self.changes or ())
+
+    @property
     def deciding(self) -> tuple[Assessment, ...]:
-        """A survey's verdict leaves out the host, whose flash has no limit."""
-        return tuple(each for each in self.targets if not self.is_survey or each.flash_limit is not None)
+        """A survey's verdict leaves this machine out."""
+        return tuple(each for each in self.targets if not (self.is_survey and each.name in self.hosts))
 
 
 def check(
@@ -86,29 +103,85 @@ def check(
     ram: Size = None,
     flash: Size = None,
     beside: Sequence[ModelLike] = (),
+    evidence: PathLike | None = None,
+    against: PathLike | None = None,
+    baseline_index: int = 0,
 ) -> CheckReport:
     """Hold a model against one target, several, or by default all. `ram` and `flash` replace the targets' own.
 
-    The models `beside` it must run on the same device.
+    The models `beside` it must run on the same device. `evidence` is what a vendor's compiler made of the model, and
+    replaces the predicted placement. `against` is the JSON of an earlier check, of several models if `baseline_index`
+    chooses among them. Either one also stands in for a target that is not named.
     """
-    named = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
-    requests = [Request(each, ram, flash) for each in named or devices.built_in_names()]
-    targets = [request.resolve() for request in requests]
-    model, source = as_written(as_model(model))
+    model = as_model(model)
     require_sizes(model)
-    with located(model.label):
-        converted = None if model.format == "tflite" else draft(model)
-        judged, judged_source = as_written(converted.model) if converted else (model, source)
-        assessed = zip(devices.assess(judged, judged_source, *targets), requests, strict=True)
-        found = [advised(each, judged, request) for each, request in assessed]
-    if converted:
-        found = [in_terms_of(model, source, each, converted) for each in found]
-    report = CheckReport(summarise(model, source), tuple(found), is_survey=not named, is_as_converted=bool(converted))
+    named = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
+    seen = None if evidence is None else _read_evidence(Path(evidence), model)
+    baseline = None if against is None else _baseline(Path(against), baseline_index)
+    if not named and baseline and not baseline.is_survey:
+        named = [*_built_in(baseline, against)]
+    named = named or ([_USUAL_TARGETS[seen.compiler]] if seen else [])
+    requests = [Request(each, ram, flash) for each in named or devices.built_in_names()]
+    # Measuring this machine means loading a compiler, which a survey should not wait for.
+    targets = [resolve(request.resolve()) if named else request.resolve() for request in requests]
+    if seen and not any(is_about(seen, each) for each in targets):
+        suited = _USUAL_TARGETS[seen.compiler]
+        raise InputError(f"{seen.label}: it says nothing of {targets[0].name}; name a target such as {suited}")
+    judge = Judge(model, seen)
+    found = _assessed(judge, targets, requests, is_survey=not named)
+    hosts = frozenset(each.name for each in targets if not each.is_device)
+    report = CheckReport(summarise(judge.model, judge.source), tuple(found), is_survey=not named, hosts=hosts)
+    if baseline and against:
+        report = replace(report, changes=changes(baseline, found, report.is_survey, Path(against)))
     if not beside:
         return report
-    reports = [report, *(check(other, target, ram=ram, flash=flash) for other in beside)]
+    reports = [report, *(check(other, named, ram=ram, flash=flash) for other in beside)]
     deciding = [(i, device) for i, device in enumerate(targets) if found[i] in report.deciding]
     return replace(report, together=tuple(_together(reports, i, device) for i, device in deciding))
+
+
+def _assessed(
+    judge: Judge, targets: Sequence[devices.Target], requests: Sequence[Request], *, is_survey: bool
+) -> list[Assessment]:
+    own = judge.model
+    with contextlib.nullcontext() if judge.evidence else located(own.label):  # its errors name the evidence
+        found = judge.assess(targets, lambda i, each, model: advised(each, model, requests[i], own))
+        others = judge.if_converted(targets, found)
+        for i, request in enumerate(requests):
+            found[i] = with_precision_advice(replace(found[i], if_converted=others[i]), own, request)
+            if found[i].misses and not is_survey:
+                from edgewise.jobs.placement_advice import with_placement_advice
+
+                found[i] = with_placement_advice(found[i], own, request)
+    return found
+
+
+def _read_evidence(path: Path, model: Model) -> Evidence:
+    if model.format != "tflite":
+        raise InputError(f"{model.label}: evidence is about a TFLite file; check the one that was compiled")
+    content = read_file(path, formats.MAX_FILE_BYTES)
+    if tflite.recognises(content):
+        return CompiledFile.of(formats.decode(content, path))
+    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+    if log := CoralLog.parse(str(path), content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")):
+        return log
+    remedy = "name a file that Coral's compiler or Vela wrote, or the former's .log"
+    raise InputError(f"{path}: this is neither a compiled model nor a log with a table of operators; {remedy}")
+
+
+def _baseline(path: Path, index: int) -> Baseline:
+    """One model's serves for any number of models."""
+    baselines = read_baselines(path)
+    if len(baselines) > 1 and index >= len(baselines):
+        raise InputError(f"{path}: it has {len(baselines)} models; check as many, in the same order")
+    return baselines[index if len(baselines) > 1 else 0]
+
+
+def _built_in(baseline: Baseline, path: PathLike | None) -> Iterator[str]:
+    for each in baseline.targets:
+        if each.name not in devices.built_in_names():
+            raise InputError(f"{path}: its target '{each.name}' is not built in; name that target's file with -t")
+        yield each.name
 
 
 def _together(reports: Sequence[CheckReport], position: int, target: devices.Target) -> Together:
@@ -146,4 +219,5 @@ def _cost(index: int, node: Node, macs: int) -> OperatorCost:
         output=", ".join(str(value.type) for value in node.outputs),
         macs=macs if node.op.is_defined else None,
         parameter_bytes=sum(value.stored.nbytes for value in node.operands if value.stored is not None),
+        result=node.outputs[0].name if node.outputs else "",
     )

@@ -1,56 +1,112 @@
-"""Judging an ONNX or Core ML model as if it were converted to TFLite, in the terms of the user's own file."""
+"""Judging a model as if it were converted to TFLite, or quantised, in the terms of the user's own file."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from edgewise import formats, passes
-from edgewise.devices import Assessment, Obstacle, OperatorRef
-from edgewise.formats.tflite.draft import STAND_IN, Draft
-from edgewise.graph import Model, Source
+from edgewise.devices import Assessment, Miss, Obstacle, OperatorRef
+from edgewise.devices.accelerated import FOLDED
+from edgewise.devices.findings import Block
+from edgewise.formats.converting import simplified
+from edgewise.formats.tflite.draft import STAND_IN, Draft, draft
+from edgewise.graph import DType, Model, Source
+from edgewise.passes.assign_formats import assign_formats
+from edgewise.passes.requantize import requantize
+from edgewise.passes.respell import respell
+from edgewise.search.precision import choose_precision
 from edgewise.units import plural
 
+_ANY_RANGE = -8.0, 8.0
 
-def in_terms_of(model: Model, source: Source, found: Assessment, converted: Draft) -> Assessment:
+
+def quantised_draft(model: Model) -> Draft:
+    """With the operators and weights that `quantize` would write. No data gave its scales, so it must not be run."""
+    graph = respell(simplified(model))
+    precision = choose_precision(graph, DType.INT8, None, (), ())
+    skeleton = assign_formats(graph, precision.formats, precision.interface)
+    ranges = {value: _ANY_RANGE for value in skeleton.meanings if value.dtype.is_integer}
+    return draft(Model(requantize(skeleton.graph, skeleton.constants, ranges).with_callees()))
+
+
+def in_terms_of(model: Model, source: Source, found: Assessment, converted: Draft, *, is_quantised: bool) -> Assessment:
     """`found` is about the draft. Operators get the positions and names that they have in the model."""
-
-    def located(at: OperatorRef) -> OperatorRef:
-        origin = converted.origins[at.subgraph][at.index]
-        return OperatorRef(origin.index, origin.name, at.subgraph) if origin else at
-
-    def regrouped(obstacles: tuple[Obstacle, ...]) -> tuple[Obstacle, ...]:
-        groups: defaultdict[str, dict[OperatorRef, None]] = defaultdict(dict)
-        for obstacle in obstacles:
-            for at in obstacle.operators:
-                unwritable = f"{located(at).name} has no TFLite form that edgewise can write"
-                groups[unwritable if at.name == STAND_IN else obstacle.reason][located(at)] = None
-        return tuple(Obstacle(reason, tuple(operators)) for reason, operators in groups.items())
-
-    times = [0.0] * len(model.graph.nodes) if found.operator_ms else []
-    for origin, time in zip(converted.origins[0], found.operator_ms, strict=False):
-        if origin:
-            times[origin.index] += time
-    live = [0] * len(model.graph.nodes)
-    for origin, size in zip(converted.origins[0], found.live_bytes, strict=True):
-        if origin:
-            live[origin.index] = max(live[origin.index], size)
+    terms = _Terms(converted, len(model.graph.nodes))
+    causes = {terms.located(at).index for miss in found.misses for at in miss.operators}
+    form = " ".join(["int8"] * is_quantised + ["TFLite"] * (source.format != "tflite"))
     return replace(
         found,
         arena=replace(found.arena, basis="estimated"),
-        peak=replace(found.peak, operator=found.peak.operator and located(found.peak.operator)),
-        obstacles=regrouped(found.obstacles),
-        misses=regrouped(found.misses),
-        operator_ms=tuple(times),
-        bandwidth_bound=tuple(map(located, found.bandwidth_bound)),
-        warnings=(*_warnings(model, source, converted), *found.warnings),
-        live_bytes=tuple(live),
-        advice=found.advice + ("`fit` takes TFLite, so convert it first.",) * (not found.fits_ram),
-        next_command=None,
+        peak=replace(found.peak, operator=found.peak.operator and terms.located(found.peak.operator)),
+        obstacles=terms.regrouped(found.obstacles),
+        units=terms.units(found),
+        misses=tuple(terms.miss(miss, causes) for miss in found.misses),
+        doubts=tuple(terms.miss(miss, causes) for miss in found.doubts),
+        crossings=tuple(replace(each, index=terms.position(each.index)) for each in found.crossings),
+        operator_ms=tuple(map(sum, terms.gathered(found.operator_ms))) if found.operator_ms else (),
+        bandwidth_bound=tuple(map(terms.located, found.bandwidth_bound)),
+        warnings=(*_warnings(model, source, converted, form), *found.warnings),
+        live_bytes=tuple(int(max(sizes, default=0)) for sizes in terms.gathered(found.live_bytes)),
+        judged_as=form,
+        blocks=tuple(map(terms.block, found.blocks)),
     )
 
 
-def _warnings(model: Model, source: Source, converted: Draft) -> Iterator[str]:
-    yield f"this is {formats.TITLES[source.format]}, so it is judged as if converted to TFLite"
+class _Terms:
+    def __init__(self, converted: Draft, count: int) -> None:
+        self.origins, self.count = converted.origins, count
+
+    def located(self, at: OperatorRef) -> OperatorRef:
+        origin = self.origins[at.subgraph][at.index]
+        return (
+            OperatorRef(origin.index, origin.name, at.subgraph)
+            if origin
+            else replace(at, index=self.position(at.index))
+        )
+
+    def position(self, index: int) -> int:
+        """An operator that the conversion added counts with the next one."""
+        later = (origin.index for origin in itertools.islice(self.origins[0], index, None) if origin)
+        return next(later, self.count - (index < len(self.origins[0])))
+
+    def gathered(self, figures: Iterable[float]) -> list[list[float]]:
+        groups: list[list[float]] = [[] for _ in range(self.count)]
+        for index, figure in enumerate(figures):
+            groups[self.position(index)].append(figure)
+        return groups
+
+    def units(self, found: Assessment) -> tuple[str, ...]:
+        """One that becomes several operators misses the accelerator if any of them does."""
+        units = [FOLDED] * self.count if found.units else []
+        for index, unit in enumerate(found.units):
+            if units[at := self.position(index)] in (FOLDED, found.accelerator) and unit != FOLDED:
+                units[at] = unit
+        return tuple(units)
+
+    def miss(self, miss: Miss, causes: set[int]) -> Miss:
+        numbers = dict(zip(map(self.located, miss.operators), miss.numbers, strict=True))
+        stranded = tuple(sorted(set(map(self.position, miss.stranded)) - causes))
+        noun = miss.noun.replace(f"{STAND_IN} operator", "operator without a TFLite form")
+        return replace(miss, noun=noun, operators=tuple(numbers), numbers=tuple(numbers.values()), stranded=stranded)
+
+    def block(self, block: Block) -> Block:
+        first, last = sorted(map(self.position, (block.first, block.last)))
+        return block._replace(first=first, last=last)
+
+    def regrouped(self, obstacles: tuple[Obstacle, ...]) -> tuple[Obstacle, ...]:
+        groups: defaultdict[str, dict[OperatorRef, None]] = defaultdict(dict)
+        for obstacle in obstacles:
+            for at in obstacle.operators:
+                unwritable = f"{self.located(at).name} has no TFLite form that edgewise can write"
+                groups[unwritable if at.name == STAND_IN else obstacle.reason][self.located(at)] = None
+        return tuple(Obstacle(reason, tuple(operators)) for reason, operators in groups.items())
+
+
+def _warnings(model: Model, source: Source, converted: Draft, form: str) -> Iterator[str]:
+    if source.format == "tflite":
+        return
+    yield f"this is {formats.TITLES[source.format]}, so it is judged as if converted to {form}"
     if source.missing:
         yield f"it is sized from its shapes alone, because {source.missing}"
     if converted.left_out:

@@ -1,17 +1,32 @@
 """Make a model fit, and prove that it is still the same model."""
 
 import math
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from edgewise import devices, formats, measure, search
 from edgewise.devices import Assessment, Toolchain
+from edgewise.devices.hosted import Hosted
+from edgewise.devices.target import EdgeTpuRuntime
 from edgewise.errors import InputError, ModelError, ProofError, located
 from edgewise.files import PathLike, check_output, write_file
 from edgewise.graph import Model, Source, Value
-from edgewise.jobs.advice import Request, Size, TargetLike, advised
-from edgewise.jobs.load import ModelLike, as_model, as_written
+from edgewise.jobs.advice import Request, Size, TargetLike, advised, with_precision_advice
+from edgewise.jobs.check import ModelSummary, summarise
+from edgewise.jobs.judging import Judge, judged
+from edgewise.jobs.load import ModelLike, as_model, as_written, require_sizes
+from edgewise.jobs.placement_advice import with_placement_advice
+from edgewise.jobs.placing import Placement, improve_placement
+from edgewise.jobs.targets import resolve
+from edgewise.search.placing import SWAPS, Swap
+
+if TYPE_CHECKING:
+    from edgewise.data.pictures import Pixels
+    from edgewise.data.samples import Data
+    from edgewise.jobs.quantize import Prepared
 
 SMALLEST_EXTRA_MACS, BUDGET_EXTRA_MACS = "15%", "100%"
 
@@ -61,16 +76,31 @@ class FitResult:
     before: Assessment
     after: Assessment
     """Of the bytes that were written."""
+    prepared: "Prepared | None" = None
+    """The conversion or quantising that came first. `before` is of its result."""
+    placement: Placement | None = None
     rewrite: Rewrite | None = None
-    """None, like the proof, if the model was written as it came."""
+    """What was done for the sake of memory, or to let it load. None, like its proof, if nothing was."""
     proof: measure.Proof | None = None
     unchanged_because: str | None = None
+    notes: tuple[str, ...] = ()
+    """Why something that was asked for was not done."""
     trade_offs: tuple[TradeOff, ...] = ()
     """From the fastest to the smallest."""
+    models: tuple[ModelSummary, ...] = field(default=(), repr=False)
+    """Before and after."""
 
     @property
     def fits(self) -> bool:
         return self.after.fits
+
+    @property
+    def fidelity(self) -> Literal["identical", "rounding", "lossy"]:
+        """Of the written file to the one that was given."""
+        steps = [step.fidelity for step in (self.placement, self.rewrite) if step]
+        if "lossy" in steps or (self.prepared and self.prepared.quantization):
+            return "lossy"
+        return "rounding" if "rounding" in steps or (self.prepared and self.prepared.conversion) else "identical"
 
 
 def fit(
@@ -82,29 +112,85 @@ def fit(
     flash: Size = None,
     smallest: bool = False,
     max_extra_macs: float | str | None = None,
+    lossy: Sequence[Swap] = (),
+    data: "Data | None" = None,
+    pixels: "Pixels" = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    bgr: bool = False,
     progress: search.Progress = lambda *_: None,
 ) -> FitResult:
     """Write the fastest form of the model that fits; or with `smallest`, or if none fits, that with the least arena.
 
-    `max_extra_macs` is a share, as 0.15 or "15%".
+    `max_extra_macs` is a share, as 0.15 or "15%". `lossy` names the swaps that may change what the model computes.
+    It keeps its format, unless `output` ends in .tflite. With `data` it is first quantised, as by `quantize`.
     """
     request, path = Request(target, ram, flash), Path(output)
-    toolchain = devices.toolchain_for(request.resolve())
+    toolchain = devices.toolchain_for(resolve(request.resolve()))
     default = SMALLEST_EXTRA_MACS if smallest else BUDGET_EXTRA_MACS
-    limit = _parse_share(default if max_extra_macs is None else max_extra_macs)
-    original, source = as_written(as_model(model))
-    if original.format != "tflite":
-        title = formats.TITLES[original.format]
-        raise InputError(f"{original.label}: this is {title}, and `fit` takes TFLite; convert it to a .tflite file")
-    check_output(path, original.path, Path(target) if isinstance(target, Path | str) else None)
-    with located(original.label):
-        (before,) = devices.assess(original, source, toolchain.target)
-        job = _Fitting(original, source, toolchain, progress)
-        content, result = job.improve(FitResult(path, before, before), limit, smallest=smallest)
-    written, written_source = as_written(formats.decode(content, path))
-    (after,) = devices.assess(written, written_source, toolchain.target)
-    write_file(path, content)
-    return replace(result, after=advised(after, written, request, is_fitted=True))
+    limit, swaps = _parse_share(default if max_extra_macs is None else max_extra_macs), _parse_swaps(lossy)
+    original, _ = as_written(as_model(model))
+    require_sizes(original)
+    original.require_weights()
+    check_output(path, original.path, *(Path(each) for each in (target, data) if isinstance(each, str | os.PathLike)))
+    label, prepared = original.label, None
+    converts = original.format != "tflite" and path.suffix.lower() == ".tflite"
+    if converts or bgr or any(each is not None for each in (data, pixels, mean, std)):
+        from edgewise.jobs.quantize import prepare
+
+        formats.check_suffix(Model(()), path)
+        is_coral = isinstance(toolchain.target.runtime, EdgeTpuRuntime)
+        prepared = prepare(
+            original, data, pixels=pixels, mean=mean, std=std, bgr=bgr, per_tensor_dense=is_coral, progress=progress
+        )
+        original = prepared.model
+    if original.format != "tflite" and not isinstance(toolchain, Hosted):
+        raise InputError(
+            f"{path}: {toolchain.target.name} takes TFLite; end the name with .tflite, to convert the model"
+        )
+    formats.check_suffix(original, path)
+    with located(label):
+        before = judged(original, toolchain.target)
+        outcome = improve_placement(original, before, toolchain, swaps, progress)
+        result = FitResult(path, before, before, prepared, outcome.placement, notes=outcome.notes)
+        written, result = _shrunk(outcome.model, result, toolchain, limit, smallest, progress)
+        after = _advised(written, request, toolchain.target)
+        models = tuple(summarise(*as_written(each)) for each in (original, written))
+    if written.format == "tflite":
+        write_file(path, as_written(written)[1].content)
+    else:
+        formats.write(written, path)
+    is_changed = result.placement or (prepared and (prepared.conversion or prepared.quantization))
+    return replace(
+        result, after=after, models=models, unchanged_because=None if is_changed else result.unchanged_because
+    )
+
+
+def _shrunk(
+    model: Model, result: FitResult, toolchain: Toolchain, limit: float, smallest: bool, progress: search.Progress
+) -> tuple[Model, FitResult]:
+    """As it will be read from the output. Where memory is plentiful, it is left alone unless it must shrink."""
+    model, source = as_written(model)
+    found = judged(model, toolchain.target) if result.placement else result.before
+    is_settled = found.fits and not smallest and model.plan is None and not source.has_stale_plan
+    if model.format != "tflite" or (isinstance(toolchain, Hosted) and is_settled):
+        reason = "no repair is predicted to make it faster" if found.fits else "only TFLite is rewritten for memory"
+        named = replace(model, source=replace(source, path=result.output, is_resized=False))
+        return named, replace(result, unchanged_because=reason)
+    content, improved = _Fitting(model, source, toolchain, progress).improve(
+        replace(result, before=found), limit, smallest=smallest
+    )
+    return formats.decode(content, result.output), replace(improved, before=result.before)
+
+
+def _advised(written: Model, request: Request, target: devices.Target) -> Assessment:
+    judge = Judge(written)
+    (found,) = judge.assess([target], lambda _, each, model: advised(each, model, request, written, is_fitted=True))
+    if found.misses and not found.obstacles:
+        found = with_precision_advice(
+            replace(found, if_converted=judge.if_converted([target], [found])[0]), written, request
+        )
+    return with_placement_advice(found, written, request, is_fitted=True)
 
 
 @dataclass(frozen=True)
@@ -175,7 +261,7 @@ class _Fitting:
         return tuple(
             TradeOff(
                 arena_bytes=each.planned.arena_bytes,
-                latency_ms=self.toolchain.milliseconds(each.planned.cycles),
+                latency_ms=self.milliseconds(each.planned.cycles),
                 extra_time=max(each.planned.cycles / fastest - 1, 0),
                 extra_macs=each.extra_macs,
                 fits=each.planned.fits,
@@ -183,6 +269,18 @@ class _Fitting:
             )
             for each in shrunk.frontier
         )
+
+    def milliseconds(self, cycles: float) -> float | None:
+        time, calibration = self.toolchain.milliseconds(cycles), self.toolchain.target.calibration
+        return calibration.applied(time) if time and calibration else time
+
+
+def _parse_swaps(names: Sequence[Swap]) -> list[Swap]:
+    swaps = list(dict.fromkeys(names))
+    for name in swaps:
+        if name not in SWAPS:
+            raise InputError(f"there is no lossy swap '{name}'; choose {' or '.join(SWAPS)}")
+    return swaps
 
 
 def _tiling(region: search.Region, shrunk: search.Shrunk) -> Tiling:

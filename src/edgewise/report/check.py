@@ -4,18 +4,32 @@ from collections.abc import Iterator, Sequence
 
 from edgewise.devices import Arrangement, Assessment, Obstacle
 from edgewise.jobs.check import CheckReport, ModelSummary, Together
+from edgewise.report import placement, side_by_side
 from edgewise.report.terminal import INDENT, Cell, Page, dim, duration, plain, shorten, size, yes_or_no
 from edgewise.units import plural
 
 MAX_LISTED = 4
 """Of tensors at the peak, or of obstacles: the report must fit one screen."""
+SURVEY_COLUMNS = ("target", "fits", "arena", "of RAM", "of flash", "time", "")
+_ROLE_STYLES = {"cause": "bold yellow", "refused": "red"}
 
 
 def show_all(page: Page, reports: Sequence[CheckReport], operators: bool) -> None:
-    for index, report in enumerate(reports):
-        if index:
+    for report in reports:
+        if report.changes is not None:
+            side_by_side.show_changes(page, report)
             page.line()
-        show(page, report, operators)
+    if len(reports) == 1:
+        show(page, reports[0], operators)
+        return
+    side_by_side.show(page, reports)
+    for report in reports:
+        found = report.targets[0]
+        if len(report.targets) == 1 and (found.misses or not found.fits):
+            page.line()
+            show(page, report, operators)
+        elif operators:
+            _show_operators(page, report)
 
 
 def show(page: Page, report: CheckReport, operators: bool = False) -> None:
@@ -31,8 +45,11 @@ def show(page: Page, report: CheckReport, operators: bool = False) -> None:
 
 def verdict(file: str, found: Assessment) -> str:
     about = "" if found.arena.basis == "exact" else "about "
+    file += f", as {found.judged_as}," if found.judged_as else ""
     if found.obstacles:
         return f"{file} cannot run on {found.name}, because {found.obstacles[0].reason}."
+    if found.fits and _is_about_time(found):
+        return f"{file} runs on {found.name}{_speed(found)}."
     if found.fits:
         spare = f", with {size(found.ram_limit - found.ram_bytes)} to spare" if found.ram_limit else ""
         way = next((f", {way.name}," for way in found.arrangements if way.fits), "")
@@ -46,6 +63,35 @@ def verdict(file: str, found: Assessment) -> str:
         if limit is not None and needed > limit
     ]
     return f"{file} needs {' and '.join(shortfalls) or 'more external memory than there is'} on {found.name}."
+
+
+def _is_about_time(found: Assessment) -> bool:
+    """Where memory is plentiful, speed is the question."""
+    return found.ram_limit is None and found.flash_limit is None and bool(found.latency_ms or found.accelerator)
+
+
+def _speed(found: Assessment) -> str:
+    time = f" in about {duration(found.latency_ms)}" if found.latency_ms else ""
+    if not (missed := len(found.fallback)):
+        return time + (f", wholly on the {found.accelerator}" if found.accelerator else "")
+    count = plural(missed, "operator") if found.accelerator in found.units else "every operator"
+    is_costly = found.latency_ms and found.unhindered_ms and found.unhindered_ms < 0.95 * found.latency_ms
+    ideal = f"; with none off it would take {duration(found.unhindered_ms or 0)}" if is_costly else ""
+    return f"{time}, but with {count} off the {found.accelerator}{ideal}"
+
+
+def if_converted(found: Assessment) -> str:
+    """As a clause, or nothing."""
+    if (other := found.if_converted) is None:
+        return ""
+    if other.obstacles:
+        return f"as {other.judged_as} it could not run, because {other.obstacles[0].reason}"
+    outcome = f"{'fit' if other.fits else 'not fit'}, with an arena of about {size(other.arena_bytes)}"
+    return (
+        f"as {other.judged_as} it would {outcome}, and run{_speed(other)}"
+        if _speed(other)
+        else f"as {other.judged_as} it would {outcome}"
+    )
 
 
 def time_basis(found: Assessment) -> str:
@@ -90,17 +136,27 @@ def show_advice(page: Page, found: Assessment) -> None:
 def _show_one(page: Page, model: ModelSummary, found: Assessment) -> None:
     page.verdict(found.fits, verdict(model.file, found))
     show_obstacles(page, found)
+    is_about_time = _is_about_time(found)
+    if is_about_time and not found.obstacles:
+        placement.show(page, found, model.layers)
     page.line()
-    rows = [*_tile_rows(found)] if found.footprint else [*_ram_rows(found), *_flash_rows(model, found)]
+    if is_about_time:
+        rows: list[Sequence[Cell]] = [("Arena", size(found.arena_bytes), dim(f"estimated for {found.runtime}"))]
+    else:
+        rows = [*_tile_rows(found)] if found.footprint else [*_ram_rows(found), *_flash_rows(model, found)]
     rows.append(("Work", f"{model.macs:,}  ", _work(model)))
     if found.latency_ms is not None:
-        rows.append(("Time", duration(found.latency_ms), dim(time_basis(found))))
+        rows += [("Time", duration(found.latency_ms), dim(time_basis(found))), *placement.time_rows(found)]
     page.table("<><", rows)
-    if not found.obstacles:
+    if not (found.obstacles or is_about_time):
         _show_arrangements(page, found.arrangements)
-        _show_units(page, found)
+        placement.show(page, found, model.layers)
+        if found.bandwidth_bound:
+            _list(page, [Obstacle("dense layers run at the speed of their weights' store", found.bandwidth_bound)])
         if not (found.fits and found.arrangements):
             show_peak(page, found)
+    if clause := if_converted(found):
+        page.heading("If converted", f": {clause}.")
     show_advice(page, found)
 
 
@@ -122,22 +178,14 @@ def _show_arrangements(page: Page, ways: Sequence[Arrangement]) -> None:
         page.table("<<>><<", rows, ("arrangement", "fits", "RAM", "time", "", ""))
 
 
-def _show_units(page: Page, found: Assessment) -> None:
-    if found.accelerator is None:
-        return
-    missed = len(found.fallback)
-    left = f"all but {plural(missed, 'operator')}; reference kernels run those" if missed else "every operator"
-    page.heading("Placement", f": {found.accelerator} takes {left}.")
-    _list(page, found.misses)
-    if found.bandwidth_bound:
-        starved = Obstacle("dense layers run at the speed of their weights' store", found.bandwidth_bound)
-        _list(page, [starved])
+def together_verdict(report: CheckReport) -> str:
+    files, failing = " and ".join(report.together[0].files), [each.name for each in report.together if not each.fits]
+    where = "some device" if report.is_survey else ", ".join(failing or (each.name for each in report.together))
+    return f"{files} {'fit' if report.fits else 'do not fit'} together on {where}."
 
 
 def _show_together(page: Page, report: CheckReport) -> None:
-    files, failing = " and ".join(report.together[0].files), [each.name for each in report.together if not each.fits]
-    where = "some device" if report.is_survey else ", ".join(failing or (each.name for each in report.together))
-    page.verdict(report.fits, f"{files} {'fit' if report.fits else 'do not fit'} together on {where}.")
+    page.verdict(report.fits, together_verdict(report))
     for each in report.together:
         _show_sharing(page, each)
 
@@ -197,27 +245,36 @@ def _where(obstacle: Obstacle) -> str:
     return f" (operator {first.index}{subgraph}{f' and {count - 1} more' if count > 1 else ''})"
 
 
+def survey_verdict(report: CheckReport) -> str:
+    fitting, noun = sum(found.fits for found in report.deciding), "devices" if report.is_survey else "targets"
+    return f"{report.model.file} fits {fitting or 'none'} of the {len(report.deciding)} {noun}."
+
+
 def _show_many(page: Page, report: CheckReport) -> None:
-    model, counted = report.model, report.deciding
-    fitting, noun = sum(found.fits for found in counted), "devices" if report.is_survey else "targets"
-    page.verdict(report.fits, f"{model.file} fits {fitting or 'none'} of the {len(counted)} {noun}.")
+    model = report.model
+    page.verdict(report.fits, survey_verdict(report))
     page.line(dim(f"{size(model.parameter_bytes)} of parameters; {model.macs:,} "), _work(model))
     page.line()
-    page.table(
-        "<<>>>><", map(_survey_row, report.targets), ("target", "fits", "arena", "of RAM", "of flash", "time", "")
-    )
+    page.table("<<>>>><", map(survey_row, report.targets), SURVEY_COLUMNS)
     page.line()
-    page.line(
-        dim("~ marks an estimate, and ? an uncalibrated one. Name one target with -t for its peak and what to do next.")
-    )
+    page.line(dim("~ marks an estimate, and ? an uncalibrated one. Name one target with -t for causes and advice."))
     for warning in dict.fromkeys(warning for found in report.targets for warning in found.warnings):
         page.line(plain("Warning", "bold yellow"), f": {warning}.")
 
 
-def _survey_row(found: Assessment) -> Sequence[Cell]:
+def survey_row(found: Assessment) -> Sequence[Cell]:
     lacking = " and ".join(name for name, fits in (("RAM", found.fits_ram), ("flash", found.fits_flash)) if not fits)
     cause = found.obstacles[0].reason if found.obstacles else lacking and f"too little {lacking}"
-    way = next((way.name for way in found.arrangements if way.fits), "") if found.fits else ""
+    remarks = [cause or next((way.name for way in found.arrangements if way.fits), "")]
+    if found.fits and found.misses:
+        remarks.append(f"{len(found.fallback):,} off the {found.accelerator}, from {found.misses[0].subject}")
+    elif found.streamed_bytes:
+        remarks.append(f"streams {size(found.streamed_bytes)}")
+    other = found.if_converted
+    if other and other.fits and other.latency_ms and (found.misses or not found.fits):
+        remarks.append(f"as {other.judged_as}, ~{duration(other.latency_ms)}")
+    elif cause and found.next_command and found.fits_flash:
+        remarks.append("try `fit`")
     return (
         found.name,
         yes_or_no(found.fits, "yes" if found.fits else "no"),
@@ -225,16 +282,17 @@ def _survey_row(found: Assessment) -> Sequence[Cell]:
         f"{found.ram_bytes / found.ram_limit:.0%}" if found.ram_limit else "",
         f"{found.flash_bytes / found.flash_limit:.0%}" if found.flash_limit else "",
         "" if found.latency_ms is None else ("?" if found.latency_error is None else "~") + duration(found.latency_ms),
-        dim(way or cause + ("; try `fit`" if cause and found.next_command and found.fits_flash else "")),
+        dim("; ".join(filter(None, remarks))),
     )
 
 
 def _show_operators(page: Page, report: CheckReport) -> None:
-    found = report.targets[0]
-    refused = {at.index for obstacle in found.obstacles for at in obstacle.operators if at.subgraph == 0}
-    page.heading("Operators", f" on {found.name}")
-    notes = dict.fromkeys(found.fallback, plain("reference kernel", "yellow"))
-    notes |= dict.fromkeys(refused, plain("cannot run", "red"))
+    """In a survey, on the target whose figures are exact."""
+    found = next(
+        (each for each in report.targets if report.is_survey and each.arena.basis == "exact"), report.targets[0]
+    )
+    page.heading("Operators", f" of {report.model.file} on {found.name}")
+    notes = {i: plain(words, _ROLE_STYLES.get(role, "")) for i, (role, words) in placement.remarks(found).items()}
     rows = [
         (
             str(layer.index),
@@ -244,8 +302,10 @@ def _show_operators(page: Page, report: CheckReport) -> None:
             size(layer.parameter_bytes),
             size(live),
             duration(found.operator_ms[layer.index]) if found.operator_ms else "",
+            found.units[layer.index] if found.units else "",
             notes.get(layer.index) or ("peak" if live == found.peak.bytes else ""),
         )
         for layer, live in zip(report.model.layers, found.live_bytes, strict=True)
     ]
-    page.table("><<>>>><", rows, ("#", "operator", "output", "MACs", "parameters", "live", "time", ""))
+    columns = "#", "operator", "output", "MACs", "parameters", "live", "time", "unit" * bool(found.units), ""
+    page.table("><<>>>><<", rows, columns)

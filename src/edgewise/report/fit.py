@@ -1,13 +1,15 @@
 """The text of `fit`, and of the demo that leads up to it."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from edgewise.devices import VELA_WARNING
 from edgewise.jobs.demo import RAM, TARGET, DemoResult
 from edgewise.jobs.fit import FitResult, Rewrite, Tiling, TradeOff
-from edgewise.measure import Proof
-from edgewise.report import check
+from edgewise.jobs.placing import Placement
+from edgewise.measure import Deviation, Proof
+from edgewise.report import check, placement
 from edgewise.report.terminal import Cell, Page, dim, duration, plain, size
 from edgewise.units import plural
 
@@ -18,36 +20,86 @@ def show(page: Page, result: FitResult) -> None:
     after = result.after
     page.verdict(result.fits, check.verdict(str(result.output), after))
     check.show_obstacles(page, after)
-    if result.rewrite is None or result.proof is None:
+    if result.prepared:
+        from edgewise.report.quantize import show_prepared
+
+        show_prepared(page, result.prepared)
+    if result.unchanged_because:
         page.heading("Unchanged", f": {result.unchanged_because}.")
-    else:
+    elif result.rewrite or result.placement:
         page.line()
         if not after.obstacles:
-            page.table("<>>><", _figures(result, result.rewrite), ("", "before", "after", "", ""))
+            page.table("<>>><", figures(result), ("", "before", "after", "", ""))
             page.line()
-        page.paragraphs(_changes(result, result.rewrite))
-        page.paragraphs(_evidence(result, result.rewrite, result.proof))
+        page.paragraphs(account(result))
         _show_trade_offs(page, result.trade_offs)
+    if after.misses and not after.obstacles:
+        placement.show(page, after, result.models[1].layers)
     if not (after.fits_ram or after.obstacles):
         check.show_peak(page, after, "Floor")
-    check.show_advice(page, replace(after, warnings=tuple(each for each in after.warnings if each != VELA_WARNING)))
+    warnings = (*result.notes, *(each for each in after.warnings if each != VELA_WARNING))
+    check.show_advice(page, replace(after, warnings=warnings))
 
 
-def _figures(result: FitResult, rewrite: Rewrite) -> Iterator[Sequence[Cell]]:
-    before, after = result.before, result.after
-    gaps = f"{size(rewrite.gaps)} above the lower bound" if rewrite.gaps else "at the lower bound"
-    for name, old, new, note in (
-        ("Arena", before.arena_bytes, after.arena_bytes, after.arena.basis),
-        ("  activations", before.arena.activations, after.arena.activations, gaps),
-        ("Flash", before.flash_bytes, after.flash_bytes, ""),
-    ):
-        if before.obstacles and name != "Flash":
+def figures(result: FitResult) -> Iterator[Sequence[Cell]]:
+    before, after, rewrite = result.before, result.after, result.rewrite
+    sizes = [("Arena", before.arena_bytes, after.arena_bytes, str(after.arena.basis))]
+    if rewrite:
+        gaps = f"{size(rewrite.gaps)} above the lower bound" if rewrite.gaps else "at the lower bound"
+        sizes.append(("  activations", before.arena.activations, after.arena.activations, gaps))
+    for name, old, new, note in sizes:
+        if before.obstacles:
             yield name, dim("did not run"), size(new), "", dim(note)
         else:
-            yield name, size(old), size(new), dim(f"{new / (old or 1) - 1:+.1%}"), dim(note)
+            yield name, size(old), size(new), _change(old, new), dim(note)
+    old, new = before.flash_bytes, after.flash_bytes
+    yield "Flash" if rewrite else "File", size(old), size(new), _change(old, new), ""
+    if before.fallback or after.fallback:
+        basis = dim("operators, predicted")
+        yield f"Off the {after.accelerator}", f"{len(before.fallback):,}", f"{len(after.fallback):,}", "", basis
     if before.latency_ms and after.latency_ms:
-        change = dim(f"{after.latency_ms / before.latency_ms - 1:+.1%}")
+        change = _change(before.latency_ms, after.latency_ms)
         yield "Time", duration(before.latency_ms), duration(after.latency_ms), change, dim(check.time_basis(after))
+
+
+def account(result: FitResult) -> Iterator[tuple[str, str]]:
+    """What was changed, and how it is known to be right, in labelled sentences."""
+    if result.placement:
+        yield from _placing(result, result.placement)
+    if result.rewrite and result.proof:
+        yield from _changes(result, result.rewrite)
+        yield from _evidence(result, result.rewrite, result.proof)
+
+
+def _change(old: float, new: float) -> Cell:
+    return dim(f"{new / (old or 1) - 1:+.1%}")
+
+
+def _placing(result: FitResult, done: Placement) -> Iterator[tuple[str, str]]:
+    for swap in done.swaps:
+        yield "Swap", f"{swap.summary}."
+    if done.loss:
+        yield "Loss", f"the swaps moved the outputs by {_moved(done.loss)}."
+        retraining = f"edgewise train {shlex.quote(str(result.output))} --teacher ORIGINAL --data DATA -o OUT"
+        yield "Train", f"to win the accuracy back, run `{retraining}`."
+    for repair in done.repairs:
+        yield "Repair", f"{repair.summary}."
+    if done.proof and done.deviation:
+        moved = f"moved by {_moved(done.deviation)}" if done.deviation.largest else "did not move"
+        yield (
+            "Proof",
+            f"in the written file, {plural(done.proof.tensors, 'tensor')} agree to rounding; the outputs {moved}.",
+        )
+    if any(miss.rule.startswith("broadcast") for miss in result.before.misses) and done.repairs:
+        yield (
+            "Caveat",
+            "no public source confirms a repaired squeeze-and-excitation on such an engine: the gain is a prediction.",
+        )
+
+
+def _moved(deviation: Deviation) -> str:
+    share = f"{deviation.relative:.2%}" if deviation.relative >= 5e-5 else f"{deviation.relative:.1g}"
+    return f"{share} in norm and {deviation.largest:.3g} at most, on {deviation.runs} random inputs"
 
 
 def _changes(result: FitResult, rewrite: Rewrite) -> Iterator[tuple[str, str]]:
@@ -72,12 +124,8 @@ def _tiling(tiling: Tiling) -> str:
 
 def _evidence(result: FitResult, rewrite: Rewrite, proof: Proof) -> Iterator[tuple[str, str]]:
     if deviation := rewrite.deviation:
-        moved = f"{deviation.relative:.2%} in norm and {deviation.largest:.3g} at most"
-        yield (
-            "Error",
-            f"the repairs moved the outputs by {moved}, on {deviation.runs} random inputs. Try your own data.",
-        )
-    claim = "all else is identical" if deviation else "outputs identical"
+        yield "Error", f"the repairs moved the outputs by {_moved(deviation)}. Try your own data."
+    claim = "all else is identical" if deviation or result.fidelity != "identical" else "outputs identical"
     where = ", at the stored offsets in a poisoned arena" * result.after.arena.is_planned
     yield (
         "Proof",

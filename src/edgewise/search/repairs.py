@@ -15,7 +15,7 @@ from edgewise.units import format_shape, plural
 @dataclass(frozen=True)
 class Repair:
     summary: str
-    fidelity: Literal["identical", "rounding"] = "identical"
+    fidelity: Literal["identical", "rounding", "lossy"] = "identical"
     rounding: str = ""
     """What is rounded, and by how much."""
 
@@ -56,9 +56,16 @@ def _fix(graph: Graph, toolchain: Toolchain) -> Iterator[tuple[Graph, Repair]]:
 
 
 def _fold(graph: Graph, toolchain: Toolchain) -> Iterator[tuple[Graph, Repair]]:
-    known = passes.known_constants(graph)
-    # The runtimes do not copy a constant to where the caller reads an output.
-    if not known or not known.keys().isdisjoint(graph.outputs):
+    return fold_known(graph)
+
+
+def fold_known(graph: Graph) -> Iterator[tuple[Graph, Repair]]:
+    """The graph without the operators that give constants, if it has any."""
+    # The runtimes do not copy a constant to where the caller reads an output, so what makes one stays.
+    outputs = set(graph.outputs)
+    staying = {value for node in graph.nodes if not outputs.isdisjoint(node.outputs) for value in node.outputs}
+    known = {value: constant for value, constant in passes.known_constants(graph).items() if value not in staying}
+    if not known:
         return
     folded = [node for node in graph.nodes if not known.keys().isdisjoint(node.outputs)]
     subjects = ", ".join(dict.fromkeys(map(_subject, folded)))

@@ -1,11 +1,14 @@
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 import edgewise
 from edgewise.cli import flags
+from edgewise.errors import InputError
+from edgewise.files import check_output, write_file
 
 HELP = """Will it run, in what memory, how fast, and what is in the way?
 
-With no target, there is a line for each."""
+With no target, there is a line for each. Several models are set side by side."""
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -14,15 +17,32 @@ def add_flags(parser: ArgumentParser) -> None:
     flags.add_limits(parser)
     flags.add_operators(parser)
     parser.add_argument("--together", action="store_true", help="put all the models on one device")
+    parser.add_argument(
+        "--evidence", type=Path, metavar="FILE", help="take the placement from Coral's or Vela's output, or Coral's log"
+    )
+    parser.add_argument(
+        "--against", type=Path, metavar="BASE.json", help="fail if arena, fallback or time is worse than in this --json"
+    )
+    flags.add_html(parser)
 
 
 def main(args: Namespace) -> bool:
     from edgewise.report.check import show_all
 
+    if args.evidence and len(args.model) > 1:
+        raise InputError(f"{args.evidence}: evidence is about one model; name only that one")
+    if args.html:
+        check_output(args.html, *args.model, args.evidence, args.against, *map(Path, args.target))
     models = (flags.load(args, path) for path in args.model)
     groups = [list(models)] if args.together else ([model] for model in models)
+    wishes = {name: getattr(args, name) for name in ("ram", "flash", "evidence", "against")}
     reports = [
-        edgewise.check(first, args.target, ram=args.ram, flash=args.flash, beside=rest) for first, *rest in groups
+        edgewise.check(first, args.target, beside=rest, baseline_index=index, **wishes)
+        for index, (first, *rest) in enumerate(groups)
     ]
+    if args.html:
+        from edgewise.report.html.check import check_page
+
+        write_file(args.html, check_page(reports))
     flags.present(args, reports[0] if len(reports) == 1 else {"reports": reports}, show_all, reports, args.operators)
-    return all(report.fits for report in reports)
+    return all(report.fits and not report.is_worse for report in reports)

@@ -2,31 +2,52 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import edgewise
-from edgewise.cli import flags
+from edgewise.cli import flags, samples
+from edgewise.errors import InputError
+from edgewise.files import check_output, write_file
 
-HELP = """Make it fit, and prove that it is still the same model.
+HELP = """Make it fit and stay on the accelerator, and prove that it is still the same model.
 
-It writes the fastest form that fits, and its best attempt if none does."""
+It writes the fastest form that fits, and its best attempt if none does. With --data it quantises first."""
 
 
 def add_flags(parser: ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("-t", "--target", required=True, help=flags.TARGET_HELP)
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="the .tflite file to write")
+    parser.add_argument(
+        "-o", "--output", required=True, type=Path, metavar="OUT", help="in the model's own format, or a .tflite file"
+    )
     flags.add_limits(parser)
     parser.add_argument("--smallest", action="store_true", help="take the least RAM, not the fastest model that fits")
     parser.add_argument(
         "--max-extra-macs", metavar="SHARE", help="the most work to add: by default 15%% with --smallest, else 100%%"
     )
+    parser.add_argument(
+        "--lossy",
+        action="append",
+        default=[],
+        choices=("hard-swish", "gates"),
+        help="swap hard swish for ReLU6, or drop squeeze-and-excitation's gates; the model then needs retraining",
+    )
+    samples.add_flags(parser)
+    flags.add_html(parser)
 
 
 def main(args: Namespace) -> bool:
     from edgewise.report.fit import show
     from edgewise.report.terminal import progress_bar
 
+    if args.html:
+        check_output(args.html, args.model, args.data, Path(args.target))
+        if args.html.resolve().is_relative_to(args.output.resolve()):
+            raise InputError(f"{args.html}: the page would replace or change the fitted model; choose another name")
     model = flags.load(args, args.model)
     with progress_bar() as progress:
-        wishes = {name: getattr(args, name) for name in ("ram", "flash", "smallest", "max_extra_macs")}
-        result = edgewise.fit(model, args.target, args.output, progress=progress, **wishes)
+        wishes = {name: getattr(args, name) for name in ("ram", "flash", "smallest", "max_extra_macs", "lossy")}
+        result = edgewise.fit(model, args.target, args.output, progress=progress, **wishes, **samples.keywords(args))
+    if args.html:
+        from edgewise.report.html.check import fit_page
+
+        write_file(args.html, fit_page(result))
     flags.present(args, result, show, result)
     return result.fits

@@ -7,6 +7,7 @@ from dataclasses import replace
 from edgewise.devices.findings import Miss, OperatorRef
 from edgewise.devices.placement.machine import ACCELERATOR, Machine, Partition, Schedule
 from edgewise.devices.placement.rules import Fault, Rule
+from edgewise.graph import Value
 
 Partitioner = Callable[[Machine, Container[int]], Partition]
 
@@ -46,18 +47,32 @@ def blamed(
     def off(schedule: Schedule) -> set[int]:
         return {i for i, unit in enumerate(schedule.partition.units) if unit != ACCELERATOR} - machine.folded
 
-    unhindered, consequences = tried(()).ms if faults else actual.ms, off(actual) - faults.keys()
+    unhindered = min(tried(()).ms, actual.ms) if faults else actual.ms
+    consequences, leading = off(actual) - faults.keys(), _leading(machine, faults)
     misses, explained = [], set()
     for miss in grouped((places[i], fault) for i, fault in faults.items()):
         own = {place.index for place in miss.operators}
-        alone, without = tried(own), tried(faults.keys() - own)
+        alone, others = tried(own | leading), leading - own
         explained |= (stranded := off(alone) & consequences)
-        lost, gain = max(alone.ms - unhindered, 0), max(actual.ms - without.ms, 0)
-        misses.append(replace(miss, stranded=tuple(sorted(stranded)), lost_ms=lost, gain_ms=gain))
-    misses.sort(key=lambda miss: -(miss.lost_ms or 0))
+        lost = min(alone.ms - (tried(others).ms if others else unhindered), actual.ms - unhindered)
+        gain = actual.ms - tried(faults.keys() - own).ms
+        misses.append(replace(miss, stranded=tuple(sorted(stranded)), lost_ms=max(lost, gain, 0), gain_ms=max(gain, 0)))
+    misses.sort(key=lambda miss: -round((miss.lost_ms or 0) / (actual.ms or 1), 3))
     if misses and (joint := consequences - explained):  # no one cause is enough to strand these
         misses[0] = replace(misses[0], stranded=tuple(sorted({*misses[0].stranded, *joint})))
     return misses, unhindered
+
+
+def _leading(machine: Machine, faults: Container[int]) -> set[int]:
+    """The causes that come before all else. Imagining one away would start the accelerator early, and cut it short."""
+    later: set[Value] = set()
+    leading = set()
+    for i, node in enumerate(machine.graph.nodes):
+        if i in faults and later.isdisjoint(node.operands):
+            leading.add(i)
+        elif i not in machine.folded:
+            later.update(node.outputs)
+    return leading
 
 
 def _some_of(values: Sequence[str]) -> str:

@@ -104,7 +104,7 @@ class Machine:
 
     def _crossings(self, partition: Partition) -> Iterator[Crossing]:
         """A tensor crosses to each unit once. The model's inputs begin on the CPU, and its outputs end there."""
-        homes, copies = dict.fromkeys(self.graph.inputs, CPU), set()
+        homes, copies = dict.fromkeys(self.graph.inputs, CPU), set[tuple[Value, int]]()
         readers = [*((node.operands, unit) for node, unit in zip(self.graph.nodes, partition.units, strict=True))]
         for i, (operands, unit) in enumerate([*readers, (self.graph.outputs, CPU)]):
             moving = [

@@ -33,7 +33,7 @@ def cheapest_runs(machine: Machine, blocked: Container[int]) -> Partition:
             best = {unit: (time, (unit, path)) for unit, (time, path) in best.items()}
             continue
         allowed = [unit for unit in (ACCELERATOR, CPU, GPU) if machine.takes(unit, i)]
-        reached = {}
+        reached: dict[int, tuple[float, _Path]] = {}
         for unit in allowed if i not in blocked else [unit for unit in allowed if unit != ACCELERATOR]:
             options = [
                 (time + (0 if last == unit else machine.entry_ms(unit, i)), path)

@@ -34,6 +34,10 @@ _VECTOR_UNIT = "vector unit"
 
 class XcoreToolchain(Toolchain):
     alignment = planner.ALIGNMENT
+    next_steps = (
+        "Compile it, and read the warnings: a layer whose rounding error is too large falls to a far slower kernel.",
+        "That depends on its weights and is not foreseen here; --xcore-conv-err-threshold sets the limit.",
+    )
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -6,7 +6,7 @@ from edgewise.formats.coreml.network.reader import CONTROL_LAYERS
 from edgewise.formats.coreml.package import is_package
 from edgewise.formats.coreml.program.compression import DECOMPRESSORS
 from edgewise.formats.coreml.program.reader import PROCEDURES
-from edgewise.formats.coreml.reader import decode, read_package
+from edgewise.formats.coreml.reader import decode, read_files, read_package
 from edgewise.formats.coreml.schema import recognises
 from edgewise.formats.coreml.writer import encode, encode_package, needs_package
 
@@ -18,6 +18,7 @@ __all__ = [
     "is_package",
     "needs_package",
     "operator_names",
+    "read_files",
     "read_package",
     "recognises",
 ]

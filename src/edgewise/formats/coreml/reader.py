@@ -2,6 +2,7 @@
 
 import contextlib
 import posixpath
+from collections.abc import Mapping
 from pathlib import Path
 
 import edgewise.formats.coreml.rules  # noqa: F401  (registers them)
@@ -30,6 +31,14 @@ def read_package(path: Path) -> Model:
         raise ModelError(f"this Core ML package lacks {root}; copy the whole folder again")
     folder.read_rest()
     return _read(content, path, folder, root)
+
+
+def read_files(files: Mapping[str, bytes]) -> Model:
+    """A package that is in memory."""
+    folder = package.Folder(None)
+    folder.files |= files
+    root = package.items_in(files[package.MANIFEST])[0]
+    return _read(files[root], None, folder, root)
 
 
 def _read(content: bytes, path: Path | None, folder: package.Folder, root: str) -> Model:

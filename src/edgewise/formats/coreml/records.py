@@ -35,6 +35,8 @@ class Record:
     places: tuple[Any, ...]
     """Where the message names or holds each input; None for one that only its subgraphs mention."""
     original: Node = field(repr=False)
+    before: tuple[Message, ...] = ()
+    """For a new node, the constants or layers that go with it."""
 
 
 @dataclass(frozen=True)

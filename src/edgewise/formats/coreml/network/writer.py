@@ -15,6 +15,7 @@ from edgewise.ops.common import require
 def write_layers(network: Message, graph: Graph) -> None:
     del network.layers[:]
     for node, record, changes in recorded(graph):
+        network.layers.extend(record.before)
         message = network.layers.add()
         message.CopyFrom(record.message)
         kind = message.WhichOneof("layer")

@@ -123,7 +123,9 @@ class _Reader:
         else:
             op = ops.Unknown(f"edgewise does not know its parameter '{strange[0]}'") if rule else ops.Unknown()
             inputs += _captured(message, scope)
-        precision = {"result_type": enum_name(each.type.tensorType, "dataType") for each in message.outputs[:1]}
+        precision = (
+            {"result_type": enum_name(message.outputs[0].type.tensorType, "dataType")} if message.outputs else {}
+        )
         outputs = [Value(OPEN if op.is_defined else tensor_type(each.type), each.name) for each in message.outputs]
         return Node(op, tuple(inputs), tuple(outputs), origin=Origin(index, message.type, options | precision)), tensors
 

@@ -43,6 +43,7 @@ class _Writer:
         for node, record, changes in recorded(graph):
             while constants and constants[0][0] < record.position:
                 block.operations.append(constants.popleft()[1])
+            block.operations.extend(record.before)
             message = block.operations.add()
             message.CopyFrom(record.message)
             for change in changes:
