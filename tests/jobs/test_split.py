@@ -2,15 +2,13 @@
 
 import json
 import math
-import shlex
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import edgewise
-from edgewise import EdgewiseError, cli, ops
+from edgewise import EdgewiseError, ops
 from edgewise.jobs.splitting.quantities import parse_ms, parse_rate
 
 from support.browser import needs_browser, rendered
@@ -20,16 +18,14 @@ from support.splits import assert_identical, chained, dense_chain, files_of, pro
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def command(command):
+    """Beside a network and its profile. Gives the status, and all that was printed."""
     dense_chain(Path("net.tflite"), skip=True)
     profile(Path("p.csv"), [1, 2, 9, 1, 1])
 
     def run(line):
-        monkeypatch.setattr(sys, "argv", ["edgewise", *shlex.split(line)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, "".join(capsys.readouterr())
+        done = command(line)
+        return done.status, done.out + done.err
 
     return run
 
@@ -63,6 +59,12 @@ def test_a_gap_that_cannot_be_met_exits_with_1_and_names_the_operator(command):
     assert status == 1 and "has a gap of 8 ms, by the profile, which is over 1 ms" in out
     assert "operator 2 (FULLY_CONNECTED) is in the way: it takes 9 ms" in out and Path("parts/manifest.json").exists()
     assert command(f"{BY_PROFILE} -n 2 --max-gap 8ms")[0] == 0
+
+
+def test_it_says_what_meeting_a_gap_has_cost(tmp_path):
+    path, times = dense_chain(tmp_path / "net.tflite", [1, 1, 4, 1]), profile(tmp_path / "p.csv", [1, 2, 4])
+    result = edgewise.split(path, "rp2040", 2, profile=times, link_bandwidth=4000, max_gap=2)  # a float takes 1 ms
+    assert (result.unbounded_slowest_ms, result.slowest_ms, result.fastest_ms) == pytest.approx((8, 9, 8))
 
 
 def test_bytes_that_cross_are_paid_for_at_both_ends_and_not_by_a_segment_that_they_skip(command):
@@ -122,7 +124,9 @@ def test_a_folder_keeps_its_other_files_and_someone_elses_manifest(command):
 
 def test_a_command_times_the_real_segments_and_the_cut_moves_to_suit(tmp_path):
     path = dense_chain(tmp_path / "$(touch x); net.tflite", [8] * 7)
-    script = 'echo warming up; if grep -aq layer0 "$1"; then n=8; else n=0; fi; echo $((n + $(grep -ao "layer[0-9]" "$1" | wc -l)))ms'
+    script = """echo warming up
+        if grep -aq layer0 "$1"; then n=8; else n=0; fi
+        echo $((n + $(grep -ao "layer[0-9]" "$1" | wc -l)))ms"""
     even = profile(tmp_path / "p.csv", [1] * 6)
     result = edgewise.split(path, "rp2040", 2, profile=even, link_bandwidth="inf", measure=["sh", "-c", script, "sh"])
     # A segment takes 1 ms for each layer that it names, and 8 more if it names the first.
@@ -204,6 +208,12 @@ def test_the_page_draws_every_segment_and_link_and_names_stay_text(command):
     page = rendered(Path("parts/page.html"))
     assert page.count('class="segment"') == 3 and page.count('class="link"') == 4
     assert "<img" not in page and "&lt;img src=x&gt;" in page
+
+
+def test_the_manuals_example_runs(command, capsys):
+    manual = (Path(__file__).parents[2] / "docs/splitting.md").read_text()
+    exec(manual.partition("```python\n")[2].partition("```")[0], {"feeds": [[np.ones((1, 8), np.float32)]] * 3})
+    assert len(capsys.readouterr().out.splitlines()) == 4
 
 
 def test_times_and_rates():

@@ -131,11 +131,14 @@ class _Splitting:
         hindrance = None if meets_gap else chains.hindrance(goal, found.cuts)
         if is_timed and options and goal.minimise == "time" and len(segments) < MAX_SURVEYED:
             hindrance = chains.bottleneck(goal, max(times))
+        is_bounded = wishes.max_gap_ms is not None and not wishes.marks
+        unbounded = max(goal.costs(chains.solve(replace(goal, max_gap_ms=math.inf)).cuts)) if is_bounded else None
         return parts, replace(
             self._result(parts, segments, basis, sum(times), chains.whole_ms(devices[0])),
             proved=found.proved,
             cuts=len(chains.partitioner.cuts) - 2 if chains.partitioner.cuts else None,
             meets_gap=meets_gap,
+            unbounded_slowest_ms=unbounded,
             in_the_way=hindrance,
             options=tuple(options),
         )

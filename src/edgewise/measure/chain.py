@@ -70,8 +70,10 @@ def _fingerprints(graph: Graph) -> list[bytes]:
     known = {value: _digest("input", position) for position, value in enumerate(graph.inputs)}
 
     def of(value: Value | None) -> bytes | None:
-        if value is None or value in known:
-            return value and known[value]
+        if value is None:
+            return None
+        if value in known:
+            return known[value]
         return _digest(_sized(value), None if value.stored is None else hashlib.sha256(value.stored.tobytes()).digest())
 
     for node in graph.nodes:

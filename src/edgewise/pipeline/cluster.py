@@ -25,7 +25,6 @@ LOCAL = "local"
 _START_SECONDS = 300
 _STORE_BYTES = 2**28
 _LOOPBACK = ("localhost", "127.", "[::1]")
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 
 @contextlib.contextmanager
@@ -35,22 +34,27 @@ def connected(address: str) -> Iterator[Callable[[int, Entry, Path, Runtime], St
         import ray
     except ImportError:
         raise UnsupportedError("a cluster needs Ray; run `pip install 'edgewise[cluster]'`") from None
+    if not address.strip():  # Ray would take that as leave to start an instance with its own defaults
+        raise InputError(f"the cluster's address is empty; give HOST:PORT, auto or {LOCAL}")
     if ray.is_initialized():
         yield RayStage
         return
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, _QUIET))
-        if address == LOCAL or address.removeprefix("ray://").startswith(_LOOPBACK):
-            # Despite its name, the switch that keeps Ray on loopback on any system. This process has read it already.
-            stack.enter_context(mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
-            stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-        stack.callback(ray.shutdown)
-        try:
+    try:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_variable("RAY_USAGE_STATS_ENABLED", "0"))
+            if address == LOCAL or address.removeprefix("ray://").startswith(_LOOPBACK):
+                # Despite its name, this keeps Ray on loopback on any system. This process has read it already.
+                stack.enter_context(_variable("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"))
+                stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
             _initialise(ray, address)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            cause = " ".join(str(error).split()).rstrip(".")
-            raise InputError(f"cannot join the Ray cluster at '{address}' ({cause}); check the address") from None
+    except Exception as error:  # Ray has no one class for a bad address, no answer and a refused token
+        ray.shutdown()
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise InputError(f"cannot join Ray at '{address}' ({cause}); check the address with `ray status`") from error
+    try:
         yield RayStage
+    finally:
+        ray.shutdown()
 
 
 def _initialise(ray: Any, address: str) -> None:
@@ -64,6 +68,17 @@ def _initialise(ray: Any, address: str) -> None:
         ray.init(
             LOCAL, num_cpus=0, resources={"TPU": 0}, object_store_memory=_STORE_BYTES, include_dashboard=False, **quiet
         )
+
+
+@contextlib.contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    """For the processes that are started meanwhile."""
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if before is None else {name: before})
 
 
 class _Actor:

@@ -126,8 +126,13 @@ def findings(result: SplitResult) -> Iterator[tuple[str, str]]:
                 "Gap",
                 f"{hindrance.operator} is in the way: it {takes}. Allow a wider gap, or ask for fewer segments.",
             )
+    if (least := result.unbounded_slowest_ms) and (result.slowest_ms or 0) > least * 1.005:
+        yield (
+            "Price",
+            f"with no bound on the gap, the slowest would take {duration(least)}, not {time(result.slowest_ms)}.",
+        )
     if result.options and result.devices == 1 and result.fits and not hindrance and len(result.options) > 1:
-        yield "Limit", "what would cross a cut takes as long to send as the work that it moves."
+        yield "Limit", "sending tensors and starting another segment cost about as much as the work that a cut moves."
     if not result.options and result.per_second and result.latency_ms:
         whole = (
             f" Unsplit, one input takes {duration(result.whole_ms)}."
@@ -179,6 +184,8 @@ def _links(result: SplitResult) -> str:
 
 def _claim(result: SplitResult) -> str:
     costs = "on these costs" if result.basis != "measured" else "on the costs as the timings corrected them"
+    if result.max_gap_ms is not None:
+        costs += ", among those within the gap" if result.meets_gap else ", in the narrowness of its gap"
     if result.proved == "all cuts":
         return f"proved over all {plural(result.cuts or 0, 'cut')} of the graph, {costs}."
     if result.proved == "file order":

@@ -88,8 +88,8 @@ class Spans:
 
     def holding(self, blocks: int) -> Array:
         """Whether a span has all of those blocks."""
-        members = self.members[:, list(blocks_in(blocks))]
-        return np.asarray(~members.any(axis=1)[self.starts] & members.all(axis=1)[self.stops])
+        held = self.members[:, list(blocks_in(blocks))].sum(axis=1)
+        return np.asarray((held == 0)[self.starts] & (held == blocks.bit_count())[self.stops])
 
     def before(self, amounts: Array) -> Array:
         """For each cut, the sum over its blocks."""

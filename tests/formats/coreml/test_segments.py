@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from formats.coreml.building import converted, ct, mb, network, noise
 
 import edgewise
 from edgewise import ops
-from formats.coreml.building import converted, ct, mb, network, noise
 
 from support.splits import assert_identical, files_of
 

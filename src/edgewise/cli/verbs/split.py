@@ -53,7 +53,7 @@ def main(args: Namespace) -> bool:
     model = flags.load(args, args.model)
     # The page may go in the folder of the segments, which is not there yet.
     if args.html and not (args.output and args.html.parent == args.output and not args.output.exists()):
-        check_output(args.html, args.model, args.profile)
+        check_output(args.html, args.model, args.profile, *(Path(t) for t in args.target or () if Path(t).suffix))
     names = ("segments", "at", "mode", "minimise", "max_gap", "profile", "link_bandwidth", "threads", "ram", "flash")
     wishes = {name: getattr(args, name) for name in names}
     wishes["measure"] = args.measure if args.measure_with is None else args.measure_with
@@ -62,6 +62,8 @@ def main(args: Namespace) -> bool:
     if args.html:
         from edgewise.report.html.pipeline import draw
 
+        if result.manifest:
+            check_output(args.html, result.manifest, *(result.manifest.with_name(s.file) for s in result.segments))
         write_file(args.html, draw(result))
     flags.present(args, result, report.show, result)
     return result.succeeded

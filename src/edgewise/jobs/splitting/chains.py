@@ -57,6 +57,8 @@ class Chains:
             raise InputError(
                 f"its {operators} can be cut in only {places}, which is too few for {segments} segments; "
                 f"ask for at most {len(self.blocks)}"
+                if len(self.blocks) > 1
+                else f"its {operators} cannot be cut anywhere; if it is compiled, split the model that it was made from"
             )
         share, more = divmod(segments, len(devices))
         shares = [share + (number < more) for number in range(len(devices))]

@@ -102,6 +102,8 @@ class SplitResult:
     """How many the graph has, if they could be counted."""
     max_gap_ms: float | None = None
     meets_gap: bool = True
+    unbounded_slowest_ms: float | None = None
+    """What the slowest segment could take if the gap had no bound."""
     in_the_way: Hindrance | None = None
     """Of the gap, if that is too wide; or of more devices being worth having."""
     options: tuple[Option, ...] = ()
