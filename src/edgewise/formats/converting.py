@@ -15,7 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgewise import formats, ops, passes
 from edgewise.errors import InputError, UnsupportedError
 from edgewise.formats.labels import labels_of
-from edgewise.formats.tflite.legalise import inexpressible, spell
+from edgewise.formats.tflite.legalise import inexpressible, spell, with_narrow_positions
 from edgewise.formats.tflite.records import PLAN_METADATA, SCHEMA_VERSION, ModelRecord, text
 from edgewise.graph import DType, Graph, Model, Node, Signature, Value
 from edgewise.passes.cancel_transposes import Order
@@ -58,7 +58,7 @@ def written(source: Model, graph: Graph, format: str, *, keep_layout: bool) -> W
         None if keep_layout or not has_other_order else "last" if format == "tflite" else "first"
     )
     if format == "tflite":
-        graph, inputs, outputs = relayout(graph, channels)
+        graph, inputs, outputs = relayout(with_narrow_positions(graph), channels)
         return Written(formats.encode(_as_tflite(source, graph)), graph, inputs, outputs)
     from edgewise.formats.onnx.exporting import export, planar
 

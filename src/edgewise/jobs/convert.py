@@ -121,7 +121,7 @@ def described(
         output=path,
         source_format=source.format,
         format=read_back.format,
-        source_bytes=source.source and len(source.source.content) + source.source.side_bytes,
+        source_bytes=len(source.source.content) + source.source.side_bytes if source.source else None,
         bytes=len(new.content),
         source_operators=len(source.graph.nodes),
         operators=len(read_back.graph.nodes),

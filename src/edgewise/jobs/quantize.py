@@ -106,10 +106,8 @@ def quantize(
     wishes = _Wishes(
         _one_of(activations, _ACTIVATIONS, "activations"),
         None if io is None else _one_of(io, _INTERFACES, "inputs and outputs"),
-        *(
-            [str(layers)] if isinstance(layers, str | int) else [*map(str, layers)]
-            for layers in (keep_int16, keep_float)
-        ),
+        _words(keep_int16),
+        _words(keep_float),
         per_tensor_dense,
         keep_layout,
         samples,
@@ -198,6 +196,10 @@ def _one_of(name: str, choices: Sequence[DType], subject: str) -> DType:
     return DType(name)
 
 
+def _words(layers: Sequence[str | int]) -> list[str]:
+    return [layers] if isinstance(layers, str) else [*map(str, layers)]
+
+
 def _is_quantized(graph: Graph) -> bool:
     """Weights alone do not count, nor a quantised input that is at once made float."""
     return any(isinstance(node.op, ops.Quantize) or _computes_in_steps(node) for node in graph.nodes)
@@ -220,7 +222,7 @@ def _on_samples(graph: Graph, samples: Samples, quantizer: Quantizer) -> Iterato
         yield "the samples are constant, all the same, so other inputs may be clipped; give a variety of real ones"
     for value in graph.inputs:
         if value in quantizer.seen and (count := quantizer.seen[value].outliers) and not samples.pixels:
-            yield f"'{value.name}' has outliers in {plural(count, 'sample')}, which may be clipped; check the data"
+            yield f"'{value.name}' has outliers in {plural(count, 'sample')}, which set no range; check the data"
 
 
 def _on_scale(graph: Graph, samples: Samples) -> Iterator[str]:

@@ -21,25 +21,38 @@ _BIN_SHIFT = 18
 _COUNTED = 2**15
 """Elements of a tensor in one sample. Those of a larger one are taken at a stride."""
 _PILOTS = 7
-_LOUD = 4
-"""A sample with more than so many times the usual energy is an outlier."""
+_LOUD, _FAR = 4, 25
+"""A sample's energy in a tensor, over the usual one."""
+_RARE = 0.02
 _TRIED = 2 ** -np.linspace(0, 14, 225)
 """The shares of the way to each extreme that a range may keep."""
 _LOGISTIC_REACH = 10
 """There it is within 0.00005 of its limit."""
 
 
+class _Histogram:
+    def __init__(self) -> None:
+        self.counts, self.low, self.high, self.samples = np.zeros(1 << 32 - _BIN_SHIFT), 0.0, 0.0, 0
+
+    def add(self, flat: Array, ends: Array, weight: float) -> None:
+        stride = len(flat) // _COUNTED | 1
+        np.add.at(self.counts, flat[self.samples % stride :: stride].view(np.uint32) >> _BIN_SHIFT, weight * stride)
+        if stride > 1:  # the stride would mostly miss them
+            self.counts[ends.view(np.uint32) >> _BIN_SHIFT] += weight
+        self.low, self.high = min(self.low, float(ends[0])), max(self.high, float(ends[1]))
+        self.samples += 1
+
+
 class Distribution:
     """What a tensor held, in memory that does not grow with the samples.
 
-    An outlying sample is weighed down to the usual energy. Else the square of its error would outweigh all the others,
-    and they would be rounded to nothing for its sake.
+    A loud sample is weighed down, or the square of its error would outweigh all the others, and they would be rounded
+    to nothing for its sake. Samples that are far louder still, and rare, are outliers and do not count at all.
     """
 
     def __init__(self, name: str, usual_energy: float, *, keeps_mean: bool) -> None:
-        self.name, self.low, self.high, self.outliers = name, 0.0, 0.0, 0
-        self._loud, self._keeps_mean = _LOUD * usual_energy, keeps_mean
-        self._counts, self._samples, self._weight = np.zeros(1 << 32 - _BIN_SHIFT), 0, 0.0
+        self.name, self._usual_energy, self._keeps_mean = name, usual_energy or math.inf, keeps_mean
+        self._usual, self._far, self._weight = _Histogram(), _Histogram(), 0.0
         self._total: Array | None = None
 
     def add(self, array: Array) -> None:
@@ -47,21 +60,29 @@ class Distribution:
         ends = np.array([flat.min(initial=0), flat.max(initial=0)], np.float32)
         if not np.isfinite(ends).all():
             raise InputError(f"tensor '{self.name}' is not finite on these samples; check their values and scale")
-        self.low, self.high = min(self.low, float(ends[0])), max(self.high, float(ends[1]))
-        energy, stride = _energy(flat), len(flat) // _COUNTED | 1
-        weight = self._loud / energy if energy > self._loud > 0 else 1.0
-        bins = flat[self._samples % stride :: stride].view(np.uint32) >> _BIN_SHIFT
-        np.add.at(self._counts, bins, weight * stride)
-        if stride > 1:  # the stride would mostly miss them
-            self._counts[ends.view(np.uint32) >> _BIN_SHIFT] += weight
+        loudness = _energy(flat) / self._usual_energy
+        weight = _LOUD / max(loudness, _LOUD)
+        (self._far if loudness > _FAR else self._usual).add(flat, ends, weight)
+        self._weight += weight
         if self._keeps_mean:
-            term = array if weight == 1 else array * weight
-            self._total = np.array(term, np.float32) if self._total is None else np.add(self._total, term, self._total)
-        self._samples, self._weight, self.outliers = (
-            self._samples + 1,
-            self._weight + weight,
-            self.outliers + (weight < 1 / _LOUD),
-        )
+            term = array if weight == 1 else array * np.float32(weight)
+            with np.errstate(over="ignore"):
+                self._total = (
+                    np.array(term, np.float32) if self._total is None else np.add(self._total, term, self._total)
+                )
+
+    @property
+    def outliers(self) -> int:
+        """How many samples were left out."""
+        return self._far.samples if self._far.samples <= max(_RARE * self._usual.samples, 1) else 0
+
+    @property
+    def extremes(self) -> Range:
+        return min(each.low for each in self._counted), max(each.high for each in self._counted)
+
+    @property
+    def _counted(self) -> list[_Histogram]:
+        return [self._usual] if self.outliers else [self._usual, self._far]
 
     @property
     def mean(self) -> Array:
@@ -74,11 +95,12 @@ class Distribution:
 
         Zeros cost nothing, since any range holds them exactly. Nor does whatever lies beyond the `felt` range.
         """
-        low, high = max(self.low, min(felt[0], 0)), min(self.high, max(felt[1], 0))
-        bins = np.flatnonzero(self._counts).astype(np.uint32)
+        low, high = max(self.extremes[0], min(felt[0], 0)), min(self.extremes[1], max(felt[1], 0))
+        histogram = np.sum([each.counts for each in self._counted], 0)
+        bins = np.flatnonzero(histogram).astype(np.uint32)
         bins = bins[bins << _BIN_SHIFT + 1 != 0]
         centres = np.clip((bins << _BIN_SHIFT | 1 << _BIN_SHIFT - 1).view(np.float32).astype(np.float64), low, high)
-        counts, lows, highs = self._counts[bins] * (centres != 0), low * _TRIED, high * _TRIED
+        counts, lows, highs = histogram[bins] * (centres != 0), low * _TRIED, high * _TRIED
         below = np.maximum(lows[:, None] - centres, 0) ** 2 @ counts
         above = np.maximum(centres - highs[:, None], 0) ** 2 @ counts
         spans = highs - lows[:, None] if bits <= 8 else 2 * np.maximum(highs, -lows[:, None])

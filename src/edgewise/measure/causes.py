@@ -29,6 +29,7 @@ Cause = Literal[
 _NEGLIGIBLE = 1e-5
 _FAR = 6
 """A ratio of ranges that calibration on other samples does not explain."""
+_MUCH_CLIPPED = 0.02
 _WEIGHTS_ROUNDING = 0.05
 _AGAIN = "quantise the float model again, on samples like these"
 
@@ -60,19 +61,22 @@ class Finding(NamedTuple):
 
 
 def ranked(tallies: Sequence[Tally], reference: Graph, graph: Graph) -> list[LayerError]:
-    """The worst first. An operator of the file that has become several here has one entry."""
+    """The worst first; but before them a wrongly scaled input, which puts every range out.
+
+    An operator of the file that has become several here has one entry.
+    """
     judge, worst = _Judge(tallies, reference, graph), dict[object, LayerError]()
     for tally in tallies:
         if not (tally.node and isinstance(tally.node.op, ops.Dequantize)):
             row = judge.row(tally)
             key = row.tensor if row.index is None else row.index
             worst[key] = max(worst.get(key, row), row, key=lambda each: each.added)
-    return sorted(worst.values(), key=lambda row: -row.added)
+    return sorted(worst.values(), key=lambda row: (row.cause != "input scale", -row.added))
 
 
 class _Judge:
     def __init__(self, tallies: Sequence[Tally], reference: Graph, graph: Graph) -> None:
-        self.tallies, self.graph = {tally.value: tally for tally in tallies}, graph
+        self.tallies, self.readers = {tally.value: tally for tally in tallies}, graph.readers()
         self.producers, self.their_producers, self.sole = graph.producers(), reference.producers(), sole_readers(graph)
         self.groups = {value: group for group in scale_groups(graph) for value in group}
         self.slips = {tally.value: tally.slip.error for tally in tallies}
@@ -87,11 +91,14 @@ class _Judge:
         if x not in self.tallies or not tally.node:
             return False
         if isinstance(tally.node.op, ops.Weighted):  # else the weights' scale is the wrong one, and shows in them
-            return tally.own.error < max(
-                _WEIGHTS_ROUNDING, 0.3 * abs(1 - min(scale, x.type.scale) / max(scale, x.type.scale))
-            )
+            disagreement = 1 - min(scale, x.type.scale) / max(scale, x.type.scale)
+            return tally.own.error < max(_WEIGHTS_ROUNDING, 0.3 * disagreement)
         suiting = (_span(self.tallies[x]) or scale) / 2**x.dtype.bits
-        return abs(math.log(suiting / scale)) < abs(math.log(suiting / x.type.scale))
+        lead = abs(math.log(suiting / x.type.scale)) - abs(math.log(suiting / scale))
+        witnesses = [node for node in self.readers[tally.value] if isinstance(node.op, ops.Weighted)]
+        if witnesses and abs(lead) < 1:  # the values suit either scale, but a bias shows which it was made for
+            return not any(map(disputed_scale, witnesses))
+        return lead > 0
 
     def row(self, tally: Tally) -> LayerError:
         own = math.hypot(tally.own.error, tally.clipping.error, tally.rounding.error)
@@ -129,49 +136,46 @@ class _Judge:
     def finding(self, tally: Tally) -> Finding:
         value, errors = tally.value, (tally.clipping.error, tally.rounding.error, tally.own.error)
         if dispute := self.disputes.get(value):
-            reader, scale = dispute
-            return Finding(
-                "wrong scale",
-                f"its result's scale is {value.type.scale:.4g}, but {reader} was made for {scale:.4g}",
-                _AGAIN,
-            )
+            words = f"its result's scale is {value.type.scale:.4g}, but {dispute[0]} was made for {dispute[1]:.4g}"
+            return Finding("wrong scale", words, _AGAIN)
         if self.slips[value] > max(errors):
             if tally.node and (own := disputed_scale(tally.node)):
                 words = f"its scales suit an input with a step of {own[1]:.4g}, but it is given {own[0].type.scale:.4g}"
                 return Finding("wrong scale", words, _AGAIN)
-            return Finding(
-                "kernel", "its integer kernel only approximates it at these scales", self.keeping(tally, "float")
-            )
+            words = "its integer kernel only approximates it at these scales"
+            return Finding("kernel", words, self.keeping(tally, "float"))
         if tally.own.error == max(errors):
             return self.on_weights(tally)
-        low, high = range_of(value.type)
-        held, seen = f"{low:.3g} to {high:.3g}", f"{tally.low:.3g} to {tally.high:.3g}"
-        is_clipped, is_coarse = tally.clipping.error == max(errors), high - low > _FAR * _span(tally)
-        if self.is_input(value) and (is_coarse or (is_clipped and tally.beyond > 0.05)):
-            words = f"the input seems wrongly scaled: it was made for {held}, but the samples span {seen}"
-            return Finding(
-                "input scale", words, "scale the samples as in calibration (--pixels), or calibrate on these"
-            )
-        if is_clipped:
-            words = f"its range is clipped: it holds {held}, but the values span {seen}, and {100 * tally.beyond:.2g}% are cut off"
-            return Finding("clipped range", words, _AGAIN if tally.beyond > 0.01 else self.keeping(tally, "int16"))
-        step = f"a step of {value.type.scale:.3g}"
+        return self.on_clipping(tally) if tally.clipping.error == max(errors) else self.on_rounding(tally)
+
+    def on_clipping(self, tally: Tally) -> Finding:
+        if self.is_input(tally.value) and tally.beyond > _MUCH_CLIPPED:
+            return _wrongly_scaled(tally)
+        words = (
+            f"its range is clipped: it holds {_held(tally)}, but the values span {_seen(tally)}, "
+            f"and {100 * tally.beyond:.2g}% are cut off"
+        )
+        return Finding("clipped range", words, _AGAIN if tally.beyond > _MUCH_CLIPPED else self.keeping(tally, "int16"))
+
+    def on_rounding(self, tally: Tally) -> Finding:
+        scale, count = tally.value.type.scale, 2**tally.value.dtype.bits
+        step, is_coarse = f"a step of {scale:.3g}", scale * count > _FAR * _span(tally)
+        if is_coarse and self.is_input(tally.value):
+            return _wrongly_scaled(tally)
         if join := self.join(tally):
-            words = f"this concatenation puts parts of very different sizes, such as boxes and scores, on one scale, with {step}"
+            words = f"this concatenation joins large values with small ones, such as boxes with scores, at {step}"
             remedy = f"make the parts separate outputs, or {self.keeping(self.tallies[join.output], 'float')}"
             return Finding("concatenation", words, remedy, join)
         if is_coarse:
-            levels = f"{_span(tally) / value.type.scale + 1:,.0f} of its {2**value.dtype.bits:,} levels"
-            words = f"with {step}, its values ({seen}) use only {levels}: its scale is wrong, or an outlier in calibration set it"
-            is_averaged = tally.node and isinstance(tally.node.op, ops.AveragePool)
             words = (
-                f"with {step}, which it shares with its input, its means ({seen}) use only {levels}"
-                if is_averaged
-                else words
+                f"at {step}, its values ({_seen(tally)}) use only {_span(tally) / scale + 1:,.0f} of {count:,} levels"
             )
-            return Finding("coarse range", words, _AGAIN)
+            if tally.node and isinstance(tally.node.op, ops.AveragePool):
+                remedy = "a MEAN has a scale of its own, and `edgewise quantize` puts one in a global pool's place"
+                return Finding("coarse range", f"{words}, since a pool shares its input's scale", remedy)
+            return Finding("coarse range", f"{words}: its scale is wrong, or an outlier in calibration set it", _AGAIN)
         if max(-tally.low, tally.high) > _FAR * (bulk := statistics.median(tally.bulk)) > 0:
-            words = f"outliers stretch its range to {seen}, though 99% of its values are within {bulk:.3g}; that leaves {step}"
+            words = f"outliers stretch its range to {_seen(tally)}, at {step}, though 99% of it is within {bulk:.3g}"
             return Finding("outlier", words, self.keeping(tally, "int16"))
         return Finding("rounding", f"ordinary rounding, to {step}", self.keeping(tally, "int16"))
 
@@ -180,6 +184,9 @@ class _Judge:
         weights = layer_operands(node)[1] if node and isinstance(node.op, ops.Linear | ops.TransposeConv) else None
         grid = weights.type.quantization if weights and weights.type.is_quantized else None
         is_rounded_twice = tally.match is not None and tally.match.type.is_quantized
+        if node and grid and (dispute := disputed_scale(node)) and dispute[0] not in self.disputes:
+            words = f"its weights' scale is {dispute[0].type.scale / dispute[1]:.3g} times what its bias was made for"
+            return Finding("wrong scale", words, _AGAIN)
         if gain is not None and abs(gain - 1) > _WEIGHTS_ROUNDING:
             words = f"its result is {gain:.3g} times the reference's"
             if grid:
@@ -213,6 +220,19 @@ class _Judge:
             if is_join and _span(self.tallies[value]) > _FAR * _span(tally):
                 return node
         return None
+
+
+def _wrongly_scaled(tally: Tally) -> Finding:
+    words = f"the input seems wrongly scaled: it was made for {_held(tally)}, but the samples span {_seen(tally)}"
+    return Finding("input scale", words, "scale the samples as in calibration (--pixels), or calibrate on these")
+
+
+def _held(tally: Tally) -> str:
+    return "{:.3g} to {:.3g}".format(*range_of(tally.value.type))
+
+
+def _seen(tally: Tally) -> str:
+    return f"{tally.low:.3g} to {tally.high:.3g}"
 
 
 def _span(tally: Tally) -> float:

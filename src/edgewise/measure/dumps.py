@@ -102,7 +102,7 @@ def _finding(node: Node, value: Value, board: Array, wanted: Array, right: Mappi
         return Finding("dump", f"it is {board[0]} throughout", "check that the operator ran, and the arena's size")
     with np.errstate(all="ignore"):
         differences = np.nan_to_num(np.abs(board.astype(np.float64) - wanted), nan=np.inf)
-    count = f"{plural(np.count_nonzero(differences), 'element')} of {board.size:,}"
+    count = f"{plural(int(np.count_nonzero(differences)), 'element')} of {board.size:,}"
     if value.dtype.is_integer and differences.max() == 1:
         words = f"it is off by one step in {count}, as an optimised kernel that rounds differently would be"
         return Finding("rounding", words, "this is usually harmless; build with the reference kernels to confirm it")

@@ -24,7 +24,8 @@ def _first_response(graph: Graph, samples: Sequence[Sequence[Array]]) -> tuple[f
         return None
     stem, bare = passes.prune(replace(graph, outputs=[x])), replace(node.op, activation=ops.Activation.NONE)
     sums = [bare.reference(node.output.type, Value.constant(ops.interpret(stem, each)[0]), weights) for each in samples]
-    spread = np.concatenate([each.reshape(-1, node.output.shape[-1]) for each in sums]).std(0, np.float64)
+    usual = sorted(sums, key=lambda each: np.abs(each).max(initial=0))[: len(sums) - len(sums) // 4]  # no outliers
+    spread = np.concatenate([each.reshape(-1, node.output.shape[-1]) for each in usual]).std(0, np.float64)
     return float(np.quantile(spread, 0.75)), float(np.quantile(np.abs(biases[0].array), 0.75)) if biases else 0.0
 
 

@@ -66,7 +66,7 @@ def pair(reference: Graph, run_reference: Run, graph: Graph, run: Run, sample: S
 
 
 def _paired_outputs(expected: Sequence[Array], actual: Sequence[Array]) -> tuple[dict[int, Link], float]:
-    options = []
+    options: list[tuple[float, bool, int, int, Link]] = []
     for (i, theirs), (j, ours) in itertools.product(enumerate(expected), enumerate(actual)):
         if theirs.size == ours.size and {theirs.dtype.kind, ours.dtype.kind} <= set("biuf"):
             for order in _orders(ours.shape, theirs.shape):

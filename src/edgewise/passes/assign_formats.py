@@ -132,6 +132,6 @@ class _Assigner(Editor):
             grid = Quantization.of(held.type.scale, held.type.zero_point + 128)
         result = Value(TensorType(dtype, value.shape, grid), f"{value.name}/{dtype}")
         op = ops.Dequantize() if grid is None else ops.Quantize(dtype=dtype)
-        self.nodes.append(Node(op, (held,), (result,), origin=node and node.origin))
+        self.nodes.append(Node(op, (held,), (result,), origin=node.origin if node else None))
         self.meanings[result] = value
         return result

@@ -7,7 +7,6 @@ There are too many spellings to list. So each run of piecewise arithmetic on one
 float32's range, and the curve is looked up.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -66,7 +65,7 @@ def _is_piecewise(node: Node) -> bool:
 
 def _domain(producer: Node | None) -> Array:
     activation = getattr(producer.op, "activation", None) if producer else None
-    return np.clip(_PROBES, *(activation.value if activation else (-math.inf, math.inf)))
+    return np.asarray(np.clip(_PROBES, *activation.value)) if activation else _PROBES
 
 
 def _follow(node: Node, given: dict[Value, Array]) -> Array:

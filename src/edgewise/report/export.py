@@ -14,8 +14,9 @@ def show(page: Page, result: ExportResult) -> None:
         page.verdict(
             False, f"it does not fit {result.target}; `edgewise fit` may mend that. Wrote {wrote} all the same."
         )
+    arena = f"{_within(result.arena_bytes, result.ram_limit)}, {result.arena_basis}"
     contents = {
-        "model.h": f"an arena of {_within(result.arena_bytes, result.ram_limit)}, {result.arena_basis}; shapes and scales",
+        "model.h": f"shapes, scales, and an arena of {arena}",
         "model.c": f"the model, {_within(result.model_bytes, result.flash_limit)}",
         "resolver.h": plural(len(result.operators), "operator"),
         "self_test.cc": f"{result.name}_self_test(arena, size), which gives 0 if the board computes what it should",

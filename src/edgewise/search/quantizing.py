@@ -47,7 +47,7 @@ class Quantizer:
 
         self.seen = observe(run, self.watched, samples, self.layer_inputs, progress)
         for value in filter(self.seen.__contains__, self.graph.inputs):
-            if limits := samples.pixels or _pixel_range(value, self.seen[value]):
+            if limits := samples.pixels or _pixel_range(value, *self.seen[value].extremes):
                 self.given[value] = limits  # so that firmware can hand over a pixel, less 128
         for node in self.graph.nodes:
             is_lookup = isinstance(node.op, ops.Gather | ops.GatherNd) and node.output in self.seen
@@ -105,12 +105,12 @@ class Quantizer:
                 yield bias, skeleton.constants[bias] - shifts.mean(0)
 
 
-def _pixel_range(value: Value, seen: Distribution) -> Range | None:
+def _pixel_range(value: Value, least: float, greatest: float) -> Range | None:
     """For arrays that look like pictures on one of the usual scales."""
     if value.rank != 4 or not {value.shape[1], value.shape[3]} & {1, 3}:
         return None
-    covered = ((low, high) for low, high in _USUAL_PIXELS if low <= seen.low and seen.high <= high)
-    return next(((low, high) for low, high in covered if seen.high - seen.low > 0.75 * (high - low)), None)
+    covered = ((low, high) for low, high in _USUAL_PIXELS if low <= least and greatest <= high)
+    return next(((low, high) for low, high in covered if greatest - least > 0.75 * (high - low)), None)
 
 
 def _with_shared_constants(graph: Graph) -> Graph:

@@ -22,7 +22,32 @@ def legalise(model: Model, *, keep_layout: bool = True) -> Model:
     Operators that TFLite lacks stay as they are, for the caller to name.
     """
     graph = relayout(simplify(model.graph), None if keep_layout else "last").graph
-    return Model(spell(graph).with_callees())
+    return Model(spell(with_narrow_positions(graph)).with_callees())
+
+
+def with_narrow_positions(graph: Graph) -> Graph:
+    """TFLite Micro's ARG_MAX gives only int32, where ONNX's gives only int64."""
+    found = [node for node in graph.nodes if isinstance(node.op, ops.ArgMax | ops.ArgMin)]
+    if not found:
+        return graph
+    readers, narrow = graph.readers(), dict[Value, Value]()
+    for node in found:
+        carriers, fits = [node.output], node.output.dtype is DType.INT64
+        for value in carriers:
+            for reader in readers[value]:
+                if isinstance(reader.op, ops.Reshaping | ops.View) and reader.operands[0] is value:
+                    carriers.append(reader.output)
+                else:
+                    is_index = isinstance(reader.op, ops.Gather) and reader.operands[0] is not value
+                    fits &= is_index or isinstance(reader.op, ops.Cast)
+        narrow |= {v: Value(replace(v.type, dtype=DType.INT32), v.name) for v in carriers if fits}
+    nodes = [
+        replace(node, op=replace(node.op, dtype=DType.INT32))
+        if isinstance(node.op, ops.ArgMax | ops.ArgMin) and node.output in narrow
+        else node
+        for node in graph.nodes
+    ]
+    return graph.with_nodes(nodes).substituted(narrow)
 
 
 def spell(graph: Graph, callee: Callable[[Graph], Graph] | None = None) -> Graph:

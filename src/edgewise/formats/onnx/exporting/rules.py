@@ -66,12 +66,12 @@ def _write(to: Emitter, node: Node) -> None:
         raise UnsupportedError("only a run gives its sizes")
     to.scope = node.outputs[0].name.split(";")[0] or op.name
     results = function(to, op, node.outputs[0], *(node.inputs if isinstance(op, Stated) else node.operands))
-    activation = getattr(op, "activation", ops.Activation.NONE)
+    low, high = getattr(op, "activation", ops.Activation.NONE).value
     for value, name in zip(node.outputs, [results] if isinstance(results, str) else results, strict=True):
         if isinstance(op, ops.Cast | ops.Reinterpret):
             to.define_stored(value, name)
         else:
-            to.define(value, _clamped(to, name, *activation.value, _real_type(value)))
+            to.define(value, _clamped(to, name, low, high, _real_type(value)))
 
 
 def rule(*kinds: type[Operator]) -> Callable[[Function], Function]:
@@ -330,13 +330,15 @@ def _gather_blocks(to: Emitter, op: Operator, y: Value, x: Value, indices: Value
 
 @rule(ops.SpaceToBatch, ops.BatchToSpace)
 def _phases(to: Emitter, op: Operator, y: Value, x: Value, block: Value, margins: Value) -> str:
-    """ONNX has neither, but with the batch for channels they are its SpaceToDepth and DepthToSpace."""
-    steps, edges = integers(block), integers(margins)
-    if x.rank != 4 or len(steps) != 2 or steps[0] != steps[1]:
-        raise UnsupportedError("edgewise writes it only for images and square blocks")
-    swapped, amounts = to.node("Transpose", x, perm=[3, 0, 1, 2]), np.array([0, 0, *edges[::2], 0, 0, *edges[1::2]])
+    """Between [N, H, block, W, block, ...] and [block, block, N, H, W, ...]. A negative padding crops."""
+    steps, (space, batch) = integers(block), (x, y) if isinstance(op, ops.SpaceToBatch) else (y, x)
+    count, rest = len(steps), list(x.shape[len(steps) + 1 :])
+    amounts = np.pad(np.reshape(integers(margins), (-1, 2)), ((1, len(rest)), (0, 0))).T.ravel()
+    woven = [space.shape[0], *(size for pair in zip(batch.shape[1:], steps, strict=False) for size in pair), *rest]
+    order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, len(woven))]
     if isinstance(op, ops.SpaceToBatch):
-        moved = to.node("SpaceToDepth", to.node("Pad", swapped, to.constant(amounts)), blocksize=steps[0])
-    else:
-        moved = to.node("Pad", to.node("DepthToSpace", swapped, blocksize=steps[0]), to.constant(-amounts))
-    return to.node("Transpose", moved, perm=[1, 2, 3, 0])
+        padded = to.reshape(to.node("Pad", x, to.constant(amounts)), woven)
+        return to.reshape(to.node("Transpose", padded, perm=order), y.shape)
+    moved = to.node("Transpose", to.reshape(x, [woven[axis] for axis in order]), perm=np.argsort(order).tolist())
+    whole = [y.shape[0], *(size * step for size, step in zip(x.shape[1:], steps, strict=False)), *rest]
+    return to.node("Pad", to.reshape(moved, whole), to.constant(-amounts))
