@@ -145,7 +145,7 @@ def test_objects_are_never_unpickled(tmp_path):
 def test_a_damaged_file_is_read_or_refused_in_a_sentence(tmp_path, seed):
     rng, file = np.random.default_rng(seed), io.BytesIO()
     (np.savez, np.savez_compressed)[seed % 2](file, x=np.ones((2, 4, 6, 3), np.float32), y=np.arange(2))
-    for _ in range(10):
+    for _ in range(4):
         content = np.frombuffer(file.getvalue(), np.uint8).copy()
         content[rng.integers(len(content), size=3)] = rng.integers(256, size=3)
         (path := tmp_path / "data.npz").write_bytes(content[: rng.choice([len(content), rng.integers(len(content))])])

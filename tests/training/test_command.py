@@ -1,11 +1,12 @@
 """`edgewise train`, as a user meets it."""
 
 import json
-import os
 import shlex
 import signal
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,8 +58,26 @@ def test_an_int8_file_gets_a_new_head_from_folders_with_strays_in_them(train, tm
     assert status == 0 and out.startswith("Wrote out.tflite, which is 100.0% right on 2 held-out samples.")
     assert "Classes: 0=blue, 1=red" in out and all(part in out for part in ("forward", "backward", "update"))
     assert "Training 18 parameters in 1 layer on 18 samples" in err and " B of RAM" in err and "Skipped 3 files" in err
-    assert choices("out.tflite", ("blue", "red")) == [0, 1] and not os.path.exists(CHECKPOINT)
+    assert choices("out.tflite", ("blue", "red")) == [0, 1] and not Path(CHECKPOINT).exists()
     assert all(v.dtype.is_integer for v in edgewise.load("out.tflite").graph.mentioned())
+
+
+def test_a_new_head_learns_from_faint_features_too(train):
+    labels = np.arange(60) % 2
+    np.savez("faint.npz", x=(noise(60, 4) / 8 + labels[:, None] - 0.5) / 50, y=labels)
+    edgewise.save(linear(ops.Softmax()), "linear.tflite")
+    result = json.loads(train("linear.tflite --data faint.npz --new-head --json")[1])
+    assert result["accuracy"] == 1 and result["epochs"][-1]["loss"] < 0.4
+
+
+def test_two_folders_train_a_single_score(train, tmp_path):
+    (class_folders(tmp_path / "two", ("blue", "red")) / "README").write_text("not a picture")
+    graph = classifier(classes=1).graph
+    edgewise.save(
+        edgewise.Model((replace(graph, nodes=graph.nodes[:-1], outputs=graph.nodes[-1].operands),)), "one.tflite"
+    )
+    result = json.loads(train("one.tflite --data two --layers last:1 --validation 0 --epochs 200 --json")[1])
+    assert result["preparation"]["loss"] == "binary_cross_entropy" and result["accuracy"] == 1
 
 
 def test_the_accuracy_is_that_of_the_saved_file(train):
@@ -88,7 +107,9 @@ def test_a_teacher_mends_a_changed_model_from_unlabelled_data(train, loss):
     edgewise.save(linear(), "teacher.tflite")
     edgewise.save(with_constants(linear(), [weights + noise(3, 4, seed=1) / 4, bias]), "changed.tflite")
     np.save("unlabelled.npy", noise(60, 4))
-    result = json.loads(train(f"changed.tflite --data unlabelled.npy --teacher teacher.tflite --json {loss}")[1])
+    result = json.loads(
+        train(f"changed.tflite --data unlabelled.npy --teacher teacher.tflite --epochs 80 --json {loss}")[1]
+    )
     assert result["is_against_teacher"] and result["error"] < result["before"]["error"] / 4 and not result["warnings"]
 
 
@@ -169,7 +190,7 @@ def test_resuming_after_ctrl_c_ends_with_the_same_bits(train, tmp_path, steps):
     whole = json.loads(train("int8.tflite --data colours --json -o whole.tflite")[1])
     for step in steps:
         interrupted(step, resume=True)
-    assert not os.path.exists("out.tflite") and "add --resume" in train("int8.tflite --data colours")[2]
+    assert not Path("out.tflite").exists() and "add --resume" in train("int8.tflite --data colours")[2]
     _, out, err = train("int8.tflite --data colours --resume --json --threads 2")
     assert f"after step {sum(steps)}." in err and json.loads(out)["epochs"] == whole["epochs"]
     assert (tmp_path / "out.tflite").read_bytes() == (tmp_path / "whole.tflite").read_bytes()
@@ -218,13 +239,25 @@ def test_a_checkpoint_is_safetensors_and_belongs_to_one_run(train, tmp_path, mon
     assert "not a whole checkpoint" in train("int8.tflite --data colours --resume")[2]
 
 
+def test_a_checkpoint_that_cannot_be_finished_leaves_the_last_one(train, tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError("no space")
+
+    interrupted(3)
+    saved, files = (tmp_path / CHECKPOINT).read_bytes(), set(tmp_path.iterdir())
+    monkeypatch.setattr("os.fsync", fail)
+    status, _, err = train("int8.tflite --data colours --resume")
+    assert status == 2 and "cannot write it (no space)" in err
+    assert (tmp_path / CHECKPOINT).read_bytes() == saved and set(tmp_path.iterdir()) == files
+
+
 def test_a_loss_that_runs_away_leaves_a_checkpoint_that_can_go_on(train):
     np.savez("line.npz", x=noise(12, 4), y=noise(12, 3, seed=1))
     edgewise.save(linear(), "linear.tflite")
     line = "linear.tflite --data line.npz --optimizer sgd --schedule constant --checkpoint-every 0 --validation 0"
     status, _, err = train(f"{line} --learning-rate 1e6")
     assert status == 2 and "the loss is " in err and f"the last good checkpoint, {CHECKPOINT}" in err
-    assert not os.path.exists("out.tflite") and train(f"{line} --learning-rate 1e-3 --resume")[0] == 0
+    assert not Path("out.tflite").exists() and train(f"{line} --learning-rate 1e-3 --resume")[0] == 0
 
 
 X, LABELS = pictures(8)

@@ -148,7 +148,7 @@ WITHOUT_GRADIENTS = {
         Sign Floor Ceil Round FloorDiv ZerosLike Range ShapeOf RankOf BroadcastShapes ArgMax ArgMin OneHot Where Unique
         Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot Bitwise ReduceAny ReduceAll
         PackSigns UnpackSigns BinaryConv BinaryMaxPool DetectionPostProcess BestBoxes SuppressOverlaps""",
-    "replaced by other operators first": "Quantize Dequantize UpsamplingConv Rnn Gru Lstm FusedLstm",
+    "replaced by other operators first": "Quantize Dequantize ChannelsFirst UpsamplingConv Rnn Gru Lstm FusedLstm",
     "only in gradients": "Gate InputGradient WeightGradient PoolGradient Unmove ChannelSums Assign",
     "listed in the manual as limits": """
         If While CallOnce VariableHandle AssignVariable ReadVariable CircularBuffer Svdf RealFourier ComplexPart

@@ -1,6 +1,7 @@
 """Whole networks: what is trained, in what memory, and with which bits."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -179,3 +180,13 @@ def test_initial_weights_have_their_published_variance(op, shape, fan_in, fan_ou
 def test_orthogonal_filters():
     rows = ops.initial_weights(ops.Conv(), (6, 3, 3, 2), "orthogonal", 0).reshape(6, -1)
     np.testing.assert_allclose(rows @ rows.T, np.eye(6), atol=1e-6)
+
+
+def test_the_manuals_example_learns(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.startswith("0.0 in ") and edgewise.load("net.tflite").graph.outputs[0].shape == (
+        1,
+        3,
+    )

@@ -54,7 +54,8 @@ def with_labels(model: Model, old_count: int, names: Sequence[str], kept: int = 
         old, kind = _parsed(entry.value)
         if len(old) == old_count:
             new = renamed(old)
-            entry.value = {dict: repr(dict(enumerate(new))), list: json.dumps(new)}.get(kind, "\n".join(new))
+            spellings: dict[type, str] = {dict: repr(dict(enumerate(new))), list: json.dumps(new), str: "\n".join(new)}
+            entry.value = spellings[kind]
     return replace(model, native=native, source=None)
 
 

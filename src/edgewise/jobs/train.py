@@ -133,8 +133,9 @@ def train(
         classes = (
             Classes(original) if guide else arrange_classes(original, samples, new_head=new_head, adds=add_classes)
         )
+    labels = [each[each >= 0] for each in classes.targets] if samples.classes else classes.targets  # without strays
     method = Method(
-        loss=loss or defaults.usual_loss(classes.model, () if guide else classes.targets),
+        loss=loss or defaults.usual_loss(classes.model, labels),
         optimizer=optimizer,
         batch_size=batch_size,
         layers=layers or ("last:1" if add_classes else "all"),
@@ -156,8 +157,12 @@ def train(
         )
     anatomy = learner.anatomy
     epochs = epochs or defaults.usual_epochs(len(examples.training), batch_size, is_head_only=len(anatomy.layers) == 1)
-    if learning_rate is None:
-        learning_rate = defaults.RATE if is_relative else OPTIMIZERS[optimizer].usual_rate
+    if is_relative and classes.head and len(anatomy.layers) == 1:
+        learning_rate = defaults.head_rate(anatomy.features[0], examples.features[0])
+    elif is_relative:
+        learning_rate = defaults.TAUGHT_RATE if guide else defaults.RATE
+    elif learning_rate is None:
+        learning_rate = OPTIMIZERS[optimizer].usual_rate
     patience = defaults.usual_patience(epochs) if patience is None else patience
     course = Course(epochs, learning_rate, schedule, patience, seed, checkpoint_every)
     run = asdict(method) | {"model": _digest(each.initial for each in anatomy.parameters), "seed": seed}

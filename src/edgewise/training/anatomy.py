@@ -119,7 +119,7 @@ def _chosen(layers: list[Layer], choice: str) -> list[Layer]:
     if choice != "all" and not (kind == "last" and number.isdecimal() and int(number) > 0):
         raise InputError(f"'{choice}' is no choice of layers; give all, or last:N as in last:1")
     if not layers:
-        raise UnsupportedError("it has no layer with weights that edgewise can train; give it a model with some")
+        raise UnsupportedError("it has no weights that edgewise can train; if a compiler wrote it, train its source")
     if choice != "all" and int(number) > len(layers):
         raise InputError(f"it has only {plural(len(layers), 'layer')} with weights; train fewer, or all")
     return layers if choice == "all" else layers[-int(number) :]

@@ -1,6 +1,8 @@
 """Checkpoints: a safetensors file of the arrays, whose metadata holds the format's version and how far the run got."""
 
+import contextlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,6 @@ import safetensors
 import safetensors.numpy
 
 from edgewise.errors import InputError
-from edgewise.files import write_file
 from edgewise.graph import Array
 
 VERSION = 1
@@ -19,7 +20,18 @@ _KEY = "edgewise"
 def save(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any], progress: Mapping[str, Any]) -> None:
     """`run` says what must be the same for the checkpoint to apply."""
     record = json.dumps({"version": VERSION, "run": run, "progress": progress})
-    write_file(path, safetensors.numpy.save(dict(arrays), {_KEY: record}))
+    draft = path.resolve().with_name(f".{path.name}.part")  # always the same, so that kills leave no heap of them
+    try:
+        draft.unlink(missing_ok=True)
+        safetensors.numpy.save_file(dict(arrays), draft, {_KEY: record})  # as bytes, it would take twice the memory
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path.resolve())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: cannot write it ({error}); make room, or name another --checkpoint") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def load(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,10 +44,8 @@ def load(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any]) -> dic
             if changed := [name for name, setting in run.items() if record["run"][name] != setting]:
                 noun = changed[0].replace("_", " ")
                 raise InputError(f"{path}: this checkpoint is of a run with another {noun}; repeat that, or delete it")
-            stored = {name: file.get_tensor(name).reshape(array.shape) for name, array in arrays.items()}
-            progress = dict(record["progress"])
+            for name, array in arrays.items():
+                array[...] = file.get_tensor(name).reshape(array.shape)
+            return dict(record["progress"])
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
         raise InputError(f"{path}: this is not a whole checkpoint of edgewise; delete it, and start again") from None
-    for name, array in arrays.items():
-        array[...] = stored[name]
-    return progress

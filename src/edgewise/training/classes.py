@@ -45,7 +45,9 @@ def arrange_classes(model: Model, data: DataSet, *, new_head: bool, adds: bool) 
             raise InputError("adding classes needs class numbers, not rows of targets; give those")
         added = [name for name in data.classes or map(str, range(old, _count(labels))) if name not in names]
         if not added:
-            raise InputError("the model already has every class of the data; leave out --add-classes")
+            raise InputError(
+                "it already has every class of the data, by name or number; rename them, or leave out --add-classes"
+            )
         return _with_head(model, names + added, _renumbered(data, names + added), kept=old, are_named=True)
     if known and set(known).issuperset(data.classes):
         return Classes(model, [_renumbered(data, known)], known)

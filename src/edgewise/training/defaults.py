@@ -10,12 +10,17 @@ from edgewise.passes.inline import inline
 from edgewise.training.anatomy import Parameter
 from edgewise.training.endings import is_score, last_operation
 from edgewise.training.learner import Pace
+from edgewise.training.predicting import as_real
 from edgewise.units import ceil_div
 
 RATE = 0.01
 """The share of its own size by which a filter may move in a step."""
 HEAD = BIAS = 0.3
 """The sizes that a new head and a bias are taken to have."""
+TAUGHT_RATE = 0.002
+"""Lower, since a model that has a teacher starts near its goal."""
+SPREAD = 120
+"""The sum of the standard deviations of the features that `HEAD` suits, as a small MobileNet's."""
 STEPS, HEAD_STEPS = 1000, 5000
 ADAPTIVE = ("adam", "adamw", "rmsprop")
 """The optimisers whose steps are about as long as the rate, whatever the gradient."""
@@ -45,6 +50,12 @@ def _suited(output: Value, last: Node | None, targets: Array | None) -> str:
     if is_numbered or is_one_hot or (isinstance(op, ops.Softmax | ops.LogSoftmax) and is_unit):
         return "cross_entropy"
     return "binary_cross_entropy" if is_unit and rows.dtype.kind in "biu" else "mse"
+
+
+def head_rate(feature: Value, samples: Array) -> float:
+    """For a new head that trains alone. Features that vary less need larger weights, and so longer steps."""
+    spread = as_real(feature, samples[:: max(len(samples) // 128, 1)]).std(0, dtype=np.float64).sum()
+    return RATE * float(np.clip(SPREAD / (spread or SPREAD), 1, 100))
 
 
 def usual_epochs(samples: int, batch_size: int, *, is_head_only: bool) -> int:

@@ -8,6 +8,7 @@ Its weights may be variables. State that a file keeps from one run to the next s
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -54,9 +55,8 @@ def unroll(graph: Graph) -> Graph:
             nodes.append(node)
             continue
         net = ops.Builder()
-        terms = [value and Term(net, value) for value in node.inputs]
-        x, op = Term(net, node.operands[0]), node.op
-        results = _fused(op, x, terms) if isinstance(op, ops.FusedLstm) else _recurrent(op, x, terms)  # type: ignore[arg-type]
+        x, op = Term(net, node.operands[0]), cast(ops.Recurrent | ops.FusedLstm, node.op)
+        results = _fused(op, x, node.inputs) if isinstance(op, ops.FusedLstm) else _recurrent(op, x, node.inputs)
         for result, output in zip(results, node.outputs, strict=True):
             result.apply(ops.Reshape(), output.shape)
             net.nodes[-1].outputs = (output,)
@@ -64,9 +64,10 @@ def unroll(graph: Graph) -> Graph:
     return graph.with_nodes(nodes)
 
 
-def _recurrent(op: ops.Recurrent, x: Term, terms: Sequence[Term | None]) -> list[Term]:
-    _, weights, recurrent, bias, _, *firsts, extra = (*terms, *[None] * (6 + op.STATES - len(terms)))
-    assert weights and recurrent
+def _recurrent(op: ops.Recurrent, x: Term, inputs: Sequence[Value | None]) -> list[Term]:
+    offsets, _, given, vector = op.unpacked(inputs[3:])
+    weights, recurrent = (Term(x.net, value) for value in inputs[1:3] if value)
+    bias, extra, *firsts = (value and Term(x.net, value) for value in (offsets, vector, *given))
     zeros = x.constant(np.zeros((x.shape[1], recurrent.shape[1])))
     states, sequence, order = [first or zeros for first in firsts], [], -1 if op.reverse else 1
     step = _stepper(op, recurrent, extra)
@@ -77,16 +78,16 @@ def _recurrent(op: ops.Recurrent, x: Term, terms: Sequence[Term | None]) -> list
     return [first.apply(ops.Stack(), *others), *states]
 
 
-def _fused(op: ops.FusedLstm, x: Term, terms: Sequence[Term | None]) -> list[Term]:
-    def joined(gates: Sequence[Term | None]) -> Term:
-        entry, forget, candidate, output = filter(None, gates)
+def _fused(op: ops.FusedLstm, x: Term, inputs: Sequence[Value | None]) -> list[Term]:
+    def joined(gates: Sequence[Value | None]) -> Term:
+        entry, forget, candidate, output = (Term(x.net, value) for value in gates if value)
         return entry.joined(0, output, forget, candidate)
 
     def by_time(rows: Term) -> Term:
         return rows if op.time_major or len(x.shape) == 2 else rows.transpose((1, 0, 2))
 
     rows = by_time(x) if len(x.shape) == 3 else x.reshape((1, *x.shape))
-    weights, recurrent, bias = joined(terms[1:5]), joined(terms[5:9]), joined(terms[_BIASES])
+    weights, recurrent, bias = joined(inputs[1:5]), joined(inputs[5:9]), joined(inputs[_BIASES])
     cell = ops.Lstm(cell_clip=op.cell_clip if op.cell_clip > 0 else math.inf)
     states, sequence = [x.constant(np.zeros((rows.shape[1], recurrent.shape[1])))] * 2, []
     for fed in _dense(rows, weights, bias).apply_all(ops.Unstack()):
