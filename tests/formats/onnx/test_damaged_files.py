@@ -115,6 +115,7 @@ def oversized_sparse():
         (single("Conv", noise(1, 2, 3, 3), noise(1, 3, 1, 1)), r"operator 0 \(Conv\): its weights"),
         (single("Conv", noise(1, 2, 3, 3)), "lacks its input 'weights'"),
         (single("Concat", noise(1), axis="last"), "attribute 'axis' is of the wrong kind"),
+        (parsed('g (float[4, N] "", float "", float[1] x) => (y) { y = Relu(x) }'), "inputs has no name"),
         (parsed("g (float[1] x) => (y) { y = Relu(z) }"), "'z' is read, but nothing writes it"),
         (parsed("g (float[1] x) => (y) { y = Relu(z)  z = Relu(y) }"), "cycle"),
         (parsed("g (float[1] x) => (y) { y = Relu(x)  y = Exp(x) }"), "defined twice"),

@@ -51,6 +51,7 @@ def read_model(content: bytes, path: Path | None) -> Model:
         raise UnsupportedError(f"its opset is {opsets['']}, and edgewise reads {OLDEST_OPSET} onwards; {remedy}")
     main = _Reader(proto, TensorReader(side_files)).graph(proto.graph, Scope(opsets))
     require(main.outputs, "its graph has no outputs; export the model again")
+    require(all(value.name for value in main.inputs), "one of its inputs has no name; export the model again")
     graphs = main.with_callees()
     for graph in graphs:
         validate(graph)
