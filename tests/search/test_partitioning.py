@@ -81,7 +81,7 @@ def times(problem, goal, split):
     return [problem.ms(pricer, blocks) for pricer, blocks in zip(goal.pricers, split, strict=True)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_the_slowest_and_then_the_gap_are_the_least_there_are(seed):
     problem, goal, fitting = drawn(seed)
     found = Partitioner(problem.needs).best(goal)

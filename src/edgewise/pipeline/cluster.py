@@ -60,7 +60,8 @@ def connected(address: str) -> Iterator[Callable[[int, Entry, Path, Runtime], St
 def _initialise(ray: Any, address: str) -> None:
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address != LOCAL:
-        ray.init(address, **quiet)
+        with mock.patch("ray._private.ray_constants.NUM_REDIS_GET_RETRIES", 1):  # else a wrong address takes minutes
+            ray.init(address, **quiet)
         return
     # The API server starts even without a dashboard, only to look up the cloud, and has no switch. If a later Ray
     # renames it, this fails instead of going out. With no TPU declared, Google's metadata is not asked about one.

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from formats.coreml.building import converted, ct, mb, network, noise
+from PIL import Image
 
 import edgewise
 from edgewise import ops
@@ -34,6 +35,11 @@ def test_only_the_first_takes_the_image_and_only_the_last_is_a_classifier(tmp_pa
     assert [len(spec.neuralNetwork.preprocessing) for spec in specs[:3]] == [1, 0, 0]
     assert list(specs[1].description.input[0].type.multiArrayType.shape) == [1] * (not rank5) + [4, 4, 4]
     assert_chains(result, edgewise.load(path), np.abs(noise(1, 3, 6, 6)) * 80)
+    Image.new("RGB", (6, 6), (255, 40, 0)).save(tmp_path / "red.png")
+    levels = np.broadcast_to(np.float32([255, 40, 0]).reshape(1, 3, 1, 1), (1, 3, 6, 6))
+    for model in (path, result.manifest):
+        given = edgewise.run(model, tmp_path / "red.png").outputs[0].array
+        np.testing.assert_allclose(given, ops.interpret(edgewise.load(path).graph, [levels])[0], rtol=1e-4)
 
 
 def test_a_program_keeps_only_its_own_blobs_and_coremltools_loads_each_part(tmp_path):
