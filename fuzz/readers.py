@@ -15,6 +15,7 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import atheris
 import mutations
@@ -26,7 +27,7 @@ with atheris.instrument_imports(include=["edgewise"]):
     import edgewise.formats.tflite.draft
 
 import edgewise
-from edgewise import data, formats, ops
+from edgewise import data, formats, graph, ops
 
 MAX_BYTES_RUN = 2**22
 """Larger models are only checked, since a valid one may take any time to run."""
@@ -36,9 +37,10 @@ FAULTS = Path(f"{Path(sys.argv[1]).resolve()}.faults")
 
 
 def run(model):
-    size = sum(value.type.nbytes for graph in model.graphs for value in graph.values())
+    size = sum(value.type.nbytes for each in model.graphs for value in each.values())
     if size < MAX_BYTES_RUN and sum(map(ops.macs, model.graph.nodes)) < MAX_MACS_RUN:
-        edgewise.compile(model, threads=1).run([data.random_array(value.type) for value in model.graph.inputs])
+        with mock.patch.object(graph.validation, "MAX_TENSOR_BYTES", MAX_BYTES_RUN):  # an input may set a size
+            edgewise.compile(model, threads=1).run([data.random_array(value.type) for value in model.graph.inputs])
 
 
 def use(content):
