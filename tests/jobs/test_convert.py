@@ -85,6 +85,17 @@ def test_half_precision_becomes_single_and_positions_become_32_bits(tmp_path):
     converted(single("ArgMax", X, axis=1), tmp_path, runtime=micro)
 
 
+def test_positions_from_the_end_are_counted_from_the_start(tmp_path):
+    converted(single("Gather", X, np.array(-1), axis=2), tmp_path)
+    converted(single("GatherND", X, np.array([[0, -1, 2], [-1, 1, -3]])), tmp_path)
+
+
+def test_plain_bytes_are_not_passed_off_as_quantised(tmp_path):
+    x = noise(1, 5, dtype=np.int8)
+    with pytest.raises(UnsupportedError, match="would take its int8 for quantised"):
+        converted(single("Mul", x, x), tmp_path, x)
+
+
 def test_metadata_and_labels_travel_there_and_back(tmp_path):
     proto = after_conv("y = GlobalAveragePool(c)")
     proto.metadata_props.add(key="names", value="{0: 'ant', 1: 'bee', 2: 'cat', 3: 'dög'}")

@@ -57,8 +57,8 @@ def _with_scaled_interface(graph: Graph) -> Graph:
     for value in graph.inputs:
         if readers[value] and all(map(_reinterprets, readers[value])) and value not in graph.outputs:
             types = {node.output.type.quantization for node in readers[value]}
-            if len(types) == 1:
-                scaled[value] = Value(replace(value.type, quantization=types.pop()), value.name)
+            if len(types) == 1 and (grid := types.pop()) and not grid.per_channel:
+                scaled[value] = Value(replace(value.type, quantization=grid), value.name)
     graph = graph.substituted(scaled) if scaled else graph
     makers = [producers.get(value) for value in graph.outputs]
     outputs = [

@@ -15,6 +15,8 @@ from edgewise.passes.editing import Editor, integers
 from edgewise.passes.relayout import relayout
 from edgewise.passes.simplify import simplify
 
+_UNWRITTEN = (DType.STRING, DType.UINT4, DType.UINT16, DType.UINT64)
+
 
 def legalise(model: Model, *, keep_layout: bool = True) -> Model:
     """Channels-last inside, and unless `keep_layout` outside too. Each node keeps the origin that it had in its file.
@@ -64,6 +66,8 @@ def spell(graph: Graph, callee: Callable[[Graph], Graph] | None = None) -> Graph
             node = _with_named_padding(editor, _with_bias(node))
         elif isinstance(node.op, ops.TransposeConv) and not node.is_open:
             node = _with_named_cropping(editor, node.op, node)
+        elif isinstance(node.op, ops.Gather | ops.GatherNd | ops.OneHot) and not node.is_open:
+            node = _with_positive_positions(node)
         editor.keep(node)
     legal = editor.finished()
     indices = _index_constants(legal)
@@ -72,19 +76,42 @@ def spell(graph: Graph, callee: Callable[[Graph], Graph] | None = None) -> Graph
 
 def inexpressible(graph: Graph) -> list[tuple[Node, str]]:
     """The operators of a spelt graph that TFLite cannot hold, each with the reason."""
-    found = []
-    for node in (node for each in graph.with_callees() for node in each.nodes):
-        if isinstance(node.native, OperatorRecord):
-            continue
-        if not node.op.is_defined:
-            found.append((node, "edgewise does not know it"))
-        elif reason := why_unwritable(node):
-            found.append((node, reason.replace("such", node.op.name) if node.op.name != node.kind else reason))
-        elif any(value.dtype is DType.STRING for value in node.outputs):
-            found.append((node, "edgewise does not write strings to TFLite"))
-        elif node.is_open and not any(value.type.is_open for value in node.operands):
-            found.append((node, "only a run gives the size of its result"))
-    return found
+    nodes = (
+        node for each in graph.with_callees() for node in each.nodes if not isinstance(node.native, OperatorRecord)
+    )
+    return [(node, reason) for node in nodes if (reason := _why_inexpressible(node))]
+
+
+def _why_inexpressible(node: Node) -> str | None:
+    if not node.op.is_defined:
+        return "edgewise does not know it"
+    if any(value.type.is_open for value in node.operands):  # whatever made that operand is named
+        return None
+    if node.is_open:
+        return "only a run gives the size of its result"
+    if reason := why_unwritable(node):
+        return reason.replace("such operator", "operator for it")
+    for tensor in (value.type for value in (*node.operands, *node.outputs)):
+        if tensor.dtype in _UNWRITTEN:
+            return f"edgewise writes no {tensor.dtype} tensors to TFLite"
+        is_plain = tensor.dtype.is_integer and tensor.dtype.bits <= 16 and not tensor.is_quantized
+        if is_plain and isinstance(node.op, ops.Arithmetic | ops.Div | ops.Comparison):
+            return f"TFLite would take its {tensor.dtype} for quantised"
+        if tensor.dtype is DType.INT16 and tensor.quantization and any(tensor.quantization.zero_points):
+            return "TFLite's int16 has no zero point"
+    return None
+
+
+def _with_positive_positions(node: Node) -> Node:
+    """TFLite's gathers do not count from the end."""
+    if isinstance(node.op, ops.OneHot):
+        return replace(node, op=replace(node.op, axis=node.op.axis % node.output.rank))
+    x, indices = node.operands
+    if indices.data is None or indices.data.min(initial=0) >= 0:
+        return node
+    sizes = x.shape[node.op.axis] if isinstance(node.op, ops.Gather) else x.shape[: indices.shape[-1]]
+    counted = np.where(indices.data < 0, indices.data + sizes, indices.data).astype(indices.data.dtype)
+    return replace(node, inputs=(x, Value.constant(counted, indices.name)))
 
 
 def _index_constants(graph: Graph) -> set[Value]:

@@ -12,6 +12,7 @@ template <unsigned Capacity>
 struct MicroMutableOpResolver : MicroOpResolver {
   TfLiteStatus AddAdd() { return Add("ADD"); }
   TfLiteStatus AddAssignVariable() { return Add("ASSIGN_VARIABLE"); }
+  TfLiteStatus AddConcatenation() { return Add("CONCATENATION"); }
   TfLiteStatus AddConv2D() { return Add("CONV_2D"); }
   TfLiteStatus AddFullyConnected() { return Add("FULLY_CONNECTED"); }
   TfLiteStatus AddMaxPool2D() { return Add("MAX_POOL_2D"); }
@@ -20,6 +21,7 @@ struct MicroMutableOpResolver : MicroOpResolver {
   TfLiteStatus AddPadV2() { return Add("PADV2"); }
   TfLiteStatus AddReadVariable() { return Add("READ_VARIABLE"); }
   TfLiteStatus AddReshape() { return Add("RESHAPE"); }
+  TfLiteStatus AddSlice() { return Add("SLICE"); }
   TfLiteStatus AddSoftmax() { return Add("SOFTMAX"); }
   TfLiteStatus AddVarHandle() { return Add("VAR_HANDLE"); }
   TfLiteStatus AddCallOnce() { return Add("CALL_ONCE"); }
