@@ -9,11 +9,12 @@ A time is a sum of counted work times cycles, so the fit is least squares on the
 
 import argparse
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from timings import Timing, estimated_by_vela, published
+from timings import APPLICATION, Timing, estimated_by_vela, published
 
 from edgewise.devices.latency.costs import CONSTANTS, MIN_MODELS
 from edgewise.files import write_file
@@ -68,8 +69,8 @@ ASSUMED = {
     "cpu operator": 5000.0,
     # A tensor is copied to or from the Neural Engine at about 10 GB/s.
     "neural-engine transfer": 0.15,
-    # No GPU was timed: a quarter of the peak of 256 lanes, 16 B a cycle, and about 50 us for each kernel.
-    "gpu float_mac": 1 / 64,
+    # No GPU was timed: half the peak of 256 lanes, 16 B a cycle, and about 50 us for each kernel.
+    "gpu float_mac": 1 / 128,
     "gpu byte": 1 / 16,
     "gpu operator": 60_000.0,
 }
@@ -85,7 +86,7 @@ LEAST = {
     "cortex-m85 mac": 1 / 8,
     "cortex-a72 mac": 1 / 32,
     "cortex-a72 float_mac": 1 / 16,
-    "apple-cpu float_mac": 1 / 48,
+    "apple-cpu float_mac": 1 / 24,
     "edgetpu array": 1.0,
     "neural-engine array": 1.0,
     "neural-engine weight": 0.01,
@@ -104,8 +105,11 @@ def constant(family: str, work: str) -> str:
 
 def amounts(row: Timing) -> dict[str, float]:
     """By the name of their constant."""
-    counted = (*KINDS[FAMILIES[row.setup.family]], "application")
-    return {constant(row.setup.family, work): amount for work, amount in row.work.items() if work in counted and amount}
+    named: Counter[str] = Counter()
+    for (family, work), amount in row.work.items():
+        if amount and (family == APPLICATION or work in KINDS[FAMILIES[family]]):
+            named[f"{family} {work}" if family == APPLICATION else constant(family, work)] += amount
+    return named
 
 
 def fitted(rows: Sequence[Timing]) -> dict[str, float]:
@@ -133,7 +137,8 @@ def left_out_errors(rows: Sequence[Timing], family: str) -> list[float]:
     own = [row for row in rows if row.setup.family == family]
     if len({row.model for row in own}) < MIN_MODELS:
         return []
-    kin = [row for row in rows if FAMILIES[row.setup.family] == FAMILIES[family]]
+    kinds = {FAMILIES[family], *["cpu"] * (FAMILIES[family] == "neural-engine")}
+    kin = [row for row in rows if FAMILIES[row.setup.family] in kinds]
     fits = {model: fitted([row for row in kin if row.model != model]) for model in {row.model for row in own}}
     return [abs(predicted(row, fits[row.model]) / row.cycles - 1) for row in own]
 

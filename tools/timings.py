@@ -16,6 +16,8 @@ from edgewise import devices
 from edgewise.devices import latency
 from edgewise.devices.accelerated import Accelerated
 from edgewise.devices.placement.layers import Layer
+from edgewise.devices.placement.machine import ACCELERATOR, CPU
+from edgewise.devices.placement.partition import called_by_runs
 from edgewise.devices.xcore import lowering
 from edgewise.graph import Graph
 from edgewise.ops import DepthwiseConv
@@ -29,6 +31,8 @@ FILES = {
     "mcunet-5fps_vww.tflite": "mcunet_vww_int8.tflite",
     "Inception V3 (23.9 MB)": "gen_inception_v3_299_int8.tflite",
 }
+APPLICATION = "application"
+"""Stands for a family in the overhead of an application, which is in microseconds."""
 VELA_COLUMNS = {"ethos-u55-128": "vela_u55", "ethos-u65-256": "vela_u65"}
 
 
@@ -79,8 +83,8 @@ SETUPS = [
     _on("ane-a16", "Apple A16", "Core ML"),
     _on("ane-a17", "Apple A17", "Core ML"),
     # The iPhone of March 2020 is taken for the newest of its day.
-    _on("ane-a13", "Apple iPhone of March 2020", "Core ML Neural Engine"),
-    Setup("Apple iPhone of March 2020", "Core ML CPU only", "apple-cpu", 2650),
+    _on("ane-a13", "Apple iPhone of March 2020", "Core ML Neural Engine", in_app=True),
+    Setup("Apple iPhone of March 2020", "Core ML CPU only", "apple-cpu", 2650, in_app=True),
 ]
 
 
@@ -88,7 +92,8 @@ class Timing(NamedTuple):
     setup: Setup
     model: str
     cycles: float
-    work: Counter[str]
+    work: Counter[tuple[str, str]]
+    """By family and kind. Another unit's work is scaled to this one's clock."""
 
 
 def published(table: Path, models: Path) -> Iterator[Timing]:
@@ -99,7 +104,8 @@ def published(table: Path, models: Path) -> Iterator[Timing]:
                 is_meant = row["device"].startswith(setup.device) and row["runtime"].startswith(setup.runtime)
                 name = _model_name(row["model"], setup) if is_meant and "int8 weights" not in row["dtype"] else None
                 is_float = row["dtype"] == "fp32" or setup.device.startswith("Apple")
-                if name and (work := _work(_graph(name, models, "float32" if is_float else "int8"), setup)):
+                if name:
+                    work = _work(_graph(name, models, "float32" if is_float else "int8"), setup)
                     yield Timing(setup, name, float(row["latency_ms"]) * setup.mhz * 1000, work)
 
 
@@ -128,24 +134,32 @@ def _graph(name: str, models: Path, dtype: str = "int8") -> Graph:
     return NETWORKS[name](dtype) if name in NETWORKS else edgewise.load(models / name).graph
 
 
-def _work(graph: Graph, setup: Setup) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for work in _accelerated(graph, setup) if setup.target else _plain(graph, setup):
-        total.update(work)
+def _work(graph: Graph, setup: Setup) -> Counter[tuple[str, str]]:
+    total: Counter[tuple[str, str]] = Counter()
+    shares = _accelerated(graph, setup) if setup.target else ((setup, work) for work in _plain(graph, setup))
+    for unit, work in shares:
+        total.update({(unit.family, kind): amount * setup.mhz / unit.mhz for kind, amount in work.items()})
+    if setup.in_app:
+        total[APPLICATION, setup.device] = setup.mhz
     return total
 
 
-def _accelerated(graph: Graph, setup: Setup) -> Iterator[latency.Work]:
-    """Nothing for a model that breaks a rule, since its time would rest on a guess at its placement."""
-    toolchain = devices.toolchain_for(devices.find_target(setup.target))
+def _accelerated(graph: Graph, setup: Setup) -> Iterator[tuple[Setup, latency.Work]]:
+    """Only MobileNet v3 on the iPhone of 2020 breaks a rule. It is taken to cross to the CPU for each of its gates."""
+    target = devices.find_target(setup.target)
+    toolchain = devices.toolchain_for(target)
     assert isinstance(toolchain, Accelerated)
     layers = toolchain.layers(graph, {}) if graph.nodes[0].origin else _as_built(graph)
-    if toolchain.takes or not any(toolchain.is_blocked(layer) for layer in layers):
-        machine = toolchain.machine(graph, layers)
-        schedule = machine.schedule(toolchain.partition(machine, ()))
-        yield from (work for _, work in machine.works(schedule.partition))
-        moved = sum(crossing.bytes for crossing in schedule.crossings) + sum(schedule.streamed.values())
-        yield {"call": 1, "transfer": moved} | ({"application": 1} if setup.in_app else {})
+    machine = toolchain.machine(graph, layers)
+    blocked = [i for i, layer in enumerate(layers) if not toolchain.takes and toolchain.is_blocked(layer)]
+    gates = (i for i in range(max(blocked, default=0)) if graph.nodes[i].output.shape[1:3] == (1, 1))
+    on_cpu = {*blocked, *gates}
+    schedule = machine.schedule(called_by_runs([CPU if i in on_cpu else ACCELERATOR for i in range(len(layers))]))
+    host = setup._replace(family=target.processor.family, mhz=target.processor.clock_mhz)
+    for unit, work in machine.works(schedule.partition):
+        yield host if unit is machine.units[CPU] else setup, work
+    moved = sum(crossing.bytes for crossing in schedule.crossings) + sum(schedule.streamed.values())
+    yield setup, {"call": len(schedule.partition.calls), "transfer": moved}
 
 
 def _as_built(graph: Graph) -> list[Layer]:

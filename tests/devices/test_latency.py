@@ -1,4 +1,5 @@
 import runpy
+import statistics
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,14 @@ needs_table = pytest.mark.skipif(not TABLE.exists(), reason="no table of timings
 
 
 @needs_table
-def test_the_constants_are_those_that_the_script_fits():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "fit_latency.py"))
-    assert script["constants_file"](list(script["timings"](TABLE, REFERENCE_MODELS))) == CONSTANTS.read_text()
+def test_the_constants_are_those_that_the_script_fits_and_their_errors_within_the_bars(monkeypatch):
+    monkeypatch.syspath_prepend(tools := Path(__file__).parents[2] / "tools")
+    script = runpy.run_path(str(tools / "fit_latency.py"))
+    rows = script["timings"](TABLE, REFERENCE_MODELS)
+    assert script["constants_file"](rows) == CONSTANTS.read_text()
+    for kind in ("microcontroller", "edgetpu"):
+        families = [family for family, own in script["FAMILIES"].items() if own == kind]
+        assert statistics.median(e for family in families for e in script["left_out_errors"](rows, family)) <= 0.25
 
 
 @needs_table
@@ -27,6 +33,8 @@ def test_the_constants_are_those_that_the_script_fits():
         ("vww_96_int8", "ra8d1", 13.39),
         ("resnet8_int8", "ra6m4", 246.2),
         ("person_detect_int8", "esp32-s3", 54),
+        ("mobilenet_v2_224_uint8", "edgetpu-usb2", 10.61),
+        ("resnet8_int8", "ethos-u55-128", 0.403),
     ],
 )
 def test_check_counts_work_as_the_script_does(file, target, published):

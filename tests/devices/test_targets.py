@@ -9,7 +9,7 @@ MINE = 'version = 1\nextends = "rp2350"\n\n[ram]\nsize = "96KiB"\n'
 
 
 def test_every_built_in_figure_has_a_source():
-    keys = "ram", "flash", "external_ram", "processor", "runtime"
+    keys = "ram", "flash", "external_ram", "processor", "accelerator", "gpu", "runtime"
     facts = [fact for target in edgewise.targets() for key in keys if (fact := getattr(target, key))]
     assert len(facts) >= 4 * 10
     assert all(fact.source for fact in facts)

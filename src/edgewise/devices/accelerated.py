@@ -70,7 +70,7 @@ class Accelerated(Hosted):
         faults = {i: fault for i, fault in found.items() if fault.blocks}
         partition, warnings = self.partition(machine, faults), list(self.warnings(model, machine))
         if evidence:
-            observed = evidence.observe(model, {i for i, unit in enumerate(partition.units) if unit == CPU})
+            observed = evidence.observe(model, faults or found, functools.partial(self._left_by, machine))
             faults = dict(self._causes(machine, observed, found, evidence.label))
             partition = called_by_turns(
                 machine, [CPU if i in observed.on_cpu else ACCELERATOR for i in range(len(layers))]
@@ -132,6 +132,9 @@ class Accelerated(Hosted):
     def is_blocked(self, layer: Layer) -> bool:
         return (fault := self._book.fault(layer)) is not None and fault.blocks
 
+    def _left_by(self, machine: Machine, blocked: Container[int]) -> set[int]:
+        return {i for i, unit in enumerate(self.partition(machine, blocked).units) if unit == CPU}
+
     def _causes(
         self, machine: Machine, observed: Observed, found: Mapping[int, Fault], label: str
     ) -> Iterator[tuple[int, Fault]]:
@@ -140,8 +143,7 @@ class Accelerated(Hosted):
         for i, status in observed.statuses.items():
             causes.setdefault(i, found.get(i) or Fault(_observed(f'the compiler says "{status}"', label), ""))
         while True:
-            units = self.partition(machine, causes).units
-            if not (unexplained := [i for i in observed.on_cpu if units[i] != CPU]):
+            if not (unexplained := observed.on_cpu - self._left_by(machine, causes)):
                 return iter(sorted(causes.items()))
             first = min(unexplained)
             causes[first] = found.get(first) or Fault(_observed(_UNEXPLAINED, label), "")

@@ -66,11 +66,13 @@ def with_precision_advice(found: Assessment, own: Model, request: Request) -> As
     helps = other and not other.obstacles and (not found.fits or len(other.fallback) < len(found.fallback))
     if not (helps or (found.judged_as == "int8 TFLite" and not found.obstacles)):
         return found
-    if found.next_command and found.fits_flash and not (found.fits or found.misses):  # it may fit as it is, too
+    if found.obstacles and found.next_command:  # a repair comes first, and may be enough
         return replace(found, advice=(*found.advice, f"With --data DATA it also quantises it to int8. {_DATA}"))
     steps = "converts it, quantises it to int8" if own.format != "tflite" else "quantises it to int8"
-    promise = f"`fit` {steps} and goes on from there. {_DATA}"
-    return replace(found, advice=(promise,), next_command=fit_command(own, request, "--data", "DATA"))
+    advice = [f"`fit` {steps} and goes on from there. {_DATA}"]
+    if found.next_command and found.fits_flash and not found.fits:
+        advice.append("Without --data it stays float, and only its memory is rearranged.")
+    return replace(found, advice=tuple(advice), next_command=fit_command(own, request, "--data", "DATA"))
 
 
 def _room(found: Assessment) -> int:

@@ -173,7 +173,9 @@ def _shrunk(
     model, source = as_written(model)
     found = judged(model, toolchain.target) if result.placement else result.before
     is_settled = found.fits and not smallest and model.plan is None and not source.has_stale_plan
-    if model.format != "tflite" or (isinstance(toolchain, Hosted) and is_settled):
+    # A file that was just quantised may well go on to a vendor's compiler, which a stored plan would mislead.
+    is_quantised = result.prepared is not None and result.prepared.quantization is not None
+    if model.format != "tflite" or (is_settled and (isinstance(toolchain, Hosted) or is_quantised)):
         reason = "no repair is predicted to make it faster" if found.fits else "only TFLite is rewritten for memory"
         named = replace(model, source=replace(source, path=result.output, is_resized=False))
         return named, replace(result, unchanged_because=reason)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,6 +10,8 @@ from edgewise.errors import InputError
 from edgewise.graph import Graph, Model, Node, TensorType, Value
 
 Compiler = Literal["edgetpu", "vela"]
+Stranding = Callable[[Container[int]], Container[int]]
+"""From the operators that a compiler refuses to all that it would then leave to the CPU."""
 _COMPILERS: dict[str, Compiler] = {"edgetpu-custom-op": "edgetpu", "ethos-u": "vela"}
 _LOG_ROW = re.compile(r"^[ \t]*([A-Za-z][\w-]*)[ \t]+(\d{1,7})[ \t]+([A-Z].*?)\s*$", re.MULTILINE)
 _LOG_HEADER = re.compile(r"^\s*Operator\s+Count\s+Status\s*$", re.MULTILINE)
@@ -42,7 +44,7 @@ class CompiledFile:
         remedy = "name a file that Coral's compiler or Vela wrote, or the former's log"
         raise InputError(f"{model.label}: nothing in it is compiled for an Edge TPU or an Ethos-U; {remedy}")
 
-    def observe(self, model: Model, predicted: Container[int]) -> Observed:
+    def observe(self, model: Model, refused: Container[int], left_by: Stranding) -> Observed:
         graph, compiled = model.graph, self.model.graph
         self._require_same_tensors(graph, compiled)
         self._require_like_size(model)
@@ -53,7 +55,7 @@ class CompiledFile:
         for node in (node for node in compiled.nodes if node.kind not in _COMPILERS):
             if not (candidates := positions[_identity(node)]):
                 raise InputError(f"{self.label}: its {node} is not in {model.label}, {_ANOTHER}")
-            on_cpu.add(chosen := min(candidates, key=lambda i: i not in predicted))
+            on_cpu.add(chosen := min(candidates, key=lambda i: i not in refused))
             candidates.remove(chosen)
         return Observed(frozenset(on_cpu))
 
@@ -92,7 +94,7 @@ class CoralLog:
         rows = tuple((kind, int(count), status) for kind, count, status in _LOG_ROW.findall("".join(tables)))
         return cls(label, rows) if rows else None
 
-    def observe(self, model: Model, predicted: Container[int]) -> Observed:
+    def observe(self, model: Model, refused: Container[int], left_by: Stranding) -> Observed:
         positions = defaultdict(list)
         for i, node in enumerate(model.graph.nodes):
             positions[node.kind if node.kind.isupper() else "CUSTOM"].append(i)
@@ -103,19 +105,28 @@ class CoralLog:
             if counts[kind] != len(positions[kind]):
                 found = f"it counts {counts[kind]} of {kind} where {model.label} has {len(positions[kind])}"
                 raise InputError(f"{self.label}: {found}, {_ANOTHER}")
-        statuses: dict[int, str] = {}
-        is_guessed = False
-        for kind, own in positions.items():
-            left = [(count, status) for name, count, status in self.rows if name == kind and status != _MAPPED]
-            # After a single cut it is the later ones that are left, and among those the earliest that cause it.
-            words = [
-                status for count, status in sorted(left, key=lambda row: _STRANDED in row[1]) for _ in range(count)
-            ]
-            chosen = sorted(sorted(own, key=lambda i: (i not in predicted, -i))[: len(words)])
-            is_guessed |= 0 < len(words) < len(own) and chosen != [i for i in own if i in predicted]
-            statuses |= zip(chosen, words, strict=True)
-        refused = {i: status for i, status in statuses.items() if _STRANDED not in status}
-        return Observed(frozenset(statuses), refused, is_guessed)
+        left = [row for row in self.rows if row[2] != _MAPPED]
+        causes, is_unsure = _chosen([row for row in left if _STRANDED not in row[2]], positions, refused)
+        stranded, is_vague = _chosen([row for row in left if _STRANDED in row[2]], positions, left_by(causes))
+        return Observed(frozenset({*causes, *stranded}), causes, is_unsure or is_vague)
+
+
+def _chosen(
+    rows: Sequence[tuple[str, int, str]], positions: dict[str, list[int]], expected: Container[int]
+) -> tuple[dict[int, str], bool]:
+    """Takes operators out of `positions` for the rows: those that are expected, and then the latest.
+
+    Also says whether that was a guess.
+    """
+    statuses: dict[int, str] = {}
+    is_guessed = False
+    for kind, own in positions.items():
+        words = [status for name, count, status in rows if name == kind for _ in range(count)]
+        chosen = sorted(sorted(own, key=lambda i: (i not in expected, -i))[: len(words)])
+        is_guessed |= 0 < len(words) < len(own) and chosen != [i for i in own if i in expected]
+        statuses |= zip(chosen, words, strict=True)
+        own[:] = [i for i in own if i not in statuses]
+    return statuses, is_guessed
 
 
 Evidence = CompiledFile | CoralLog

@@ -35,6 +35,10 @@ def _reduced(node: Node) -> tuple[int, ...]:
     return tuple(_op(node).resolve(*node.operands[:2]))
 
 
+def _is_padded_or_dilated(window: ops.Window) -> bool:
+    return any(sweep.is_padded or sweep.dilation > 1 for sweep in (window.rows, window.columns))
+
+
 def _computed(node: Node) -> list[Value]:
     return [value for value in node.operands if not value.is_constant]
 
@@ -169,11 +173,10 @@ def stride(layer: Layer) -> Findings:
 
 @_measure
 def padded_stride(layer: Layer) -> Findings:
-    """Of a window that is dilated, or whose padding is not `valid`."""
+    """Of a window that is dilated, or that reaches beyond the image."""
     for node in layer.each(*_WINDOWED):
-        is_plain = _op(node).padding == "valid" and getattr(node.op, "dilation", (1, 1)) == (1, 1)
-        if not is_plain and node.output.shape[1:3] != (1, 1):
-            yield max(_op(node).stride)
+        window = _op(node).window(*node.operands[: 1 if isinstance(node.op, ops.Pool) else 2])
+        yield from (sweep.stride for sweep in (window.rows, window.columns) if _is_padded_or_dilated(window))
 
 
 @_measure

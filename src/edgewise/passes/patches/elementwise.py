@@ -29,8 +29,14 @@ def leaky_as_prelu(site: Site) -> Patch | None:
 
 def in_core_operators(site: Site) -> Patch | None:
     """The same work as a core operator, for a writer that then chooses the plainest spelling of it."""
-    core = site.core
-    if core is None or len(site.pieces) > 1 or any(value.rank != 4 for value in (*site.computed, *site.node.outputs)):
+    core, outputs = site.core, site.node.outputs
+    if any(value.rank != 4 for value in (*site.computed, *outputs)):
+        return None
+    if len(outputs) > 1 and site.pieces and all(isinstance(piece.op, ops.Slice) for piece in site.pieces):
+        parts = site.apply_all(ops.Split(count=len(outputs)), np.int32(site.channel_axis), *site.computed)
+        is_even = all(part.shape == output.shape for part, output in zip(parts, outputs, strict=True))
+        return site.finish(*parts) if is_even else None
+    if core is None or len(site.pieces) > 1:
         return None
     if isinstance(core.op, ops.Sub):
         first, second = core.operands
