@@ -67,7 +67,7 @@ def unroll(graph: Graph) -> Graph:
 def _recurrent(op: ops.Recurrent, x: Term, inputs: Sequence[Value | None]) -> list[Term]:
     offsets, _, given, vector = op.unpacked(inputs[3:])
     weights, recurrent = (Term(x.net, value) for value in inputs[1:3] if value)
-    bias, extra, *firsts = (value and Term(x.net, value) for value in (offsets, vector, *given))
+    bias, extra, *firsts = (Term(x.net, value) if value else None for value in (offsets, vector, *given))
     zeros = x.constant(np.zeros((x.shape[1], recurrent.shape[1])))
     states, sequence, order = [first or zeros for first in firsts], [], -1 if op.reverse else 1
     step = _stepper(op, recurrent, extra)
