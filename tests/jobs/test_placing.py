@@ -26,7 +26,7 @@ def models(command):
 def test_check_names_the_cause_and_a_command_that_repairs_it(command):
     status, out, _ = command("check leaky.tflite -t edgetpu")
     assert status == 0 and "4 operators off the Edge TPU" in out.splitlines()[0] and len(out.splitlines()) <= 24
-    assert "Operator 2 is the cause, and strands 3 others. Repaired, it gains" in out
+    assert "Operator 2 is the cause, and strands 3 others. A repair would gain" in out
     status, out, _ = command(out.splitlines()[-1].strip().removeprefix("edgewise "))
     assert status == 0 and "wholly on the Edge TPU" in out and "1 leaky ReLU as PReLU" in out
     inputs = inputs_for(edgewise.load("leaky.tflite"))

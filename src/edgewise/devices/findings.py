@@ -200,6 +200,8 @@ class Assessment:
     """Of the weights, where the accelerator has a cache: those that it holds, and those that each run fetches."""
     bandwidth_bound: tuple[OperatorRef, ...] = ()
     """The dense layers that run at the speed of their weights' store."""
+    binarised: tuple[OperatorRef, ...] = ()
+    """The layers that run at the 1-bit rate."""
     footprint: Footprint | None = None
     arrangements: tuple[Arrangement, ...] = ()
     """Cheapest first, where there is a choice. The first that fits is the recommended one."""

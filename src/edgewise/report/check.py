@@ -49,7 +49,7 @@ def verdict(file: str, found: Assessment) -> str:
     if found.obstacles:
         return f"{file} cannot run on {found.name}, because {found.obstacles[0].reason}."
     if found.fits and _is_about_time(found):
-        return f"{file} runs on {found.name}{_speed(found)}."
+        return f"{file} should run on {found.name}{_speed(found)}."
     if found.fits:
         spare = f", with {size(found.ram_limit - found.ram_bytes)} to spare" if found.ram_limit else ""
         way = next((f", {way.name}," for way in found.arrangements if way.fits), "")
@@ -151,13 +151,21 @@ def _show_one(page: Page, model: ModelSummary, found: Assessment) -> None:
     if not (found.obstacles or is_about_time):
         _show_arrangements(page, found.arrangements)
         placement.show(page, found, model.layers)
-        if found.bandwidth_bound:
-            _list(page, [Obstacle("dense layers run at the speed of their weights' store", found.bandwidth_bound)])
+        _list(page, rate_notes(found))
         if not (found.fits and found.arrangements):
             show_peak(page, found)
     if clause := if_converted(found):
         page.heading("If converted", f": {clause}.")
     show_advice(page, found)
+
+
+def rate_notes(found: Assessment) -> list[Obstacle]:
+    """On the layers that do not run at the vector unit's usual rate."""
+    notes = {
+        "dense layers run at the speed of their weights' store": found.bandwidth_bound,
+        "binarised layers run at the 1-bit rate, five times that of int8": found.binarised,
+    }
+    return [Obstacle(words, operators) for words, operators in notes.items() if operators]
 
 
 def _show_arrangements(page: Page, ways: Sequence[Arrangement]) -> None:

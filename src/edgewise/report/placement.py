@@ -63,7 +63,7 @@ def consequences(miss: Miss) -> str:
     if miss.lost_ms is None or miss.gain_ms is None:
         return text
     if miss.gain_ms >= 0.99 * miss.lost_ms:
-        return f"{text} Repaired, it gains {duration(miss.gain_ms)}."
+        return f"{text} A repair would gain {duration(miss.gain_ms)}."
     return f"{text} Loses {duration(miss.lost_ms)}; repaired without the rest, gains {duration(miss.gain_ms)}."
 
 

@@ -29,7 +29,7 @@ from edgewise.graph import Graph, Model, Node, Source, Value
 
 # An operator's options, node and tensors in the generated code: inferred from the sizes of xcore-opt's own tables.
 _DESCRIBES_LAYER, _DESCRIBES_OTHER = 480, 130
-_VECTOR_UNIT = "vector unit"
+_VECTOR_UNIT, _REFERENCE = "vector unit", "scalar unit"
 
 
 class XcoreToolchain(Toolchain):
@@ -93,7 +93,9 @@ class XcoreToolchain(Toolchain):
         }
         misses = sorted(self._misses(computing, places, is_timed=not obstacles), key=lambda miss: -(miss.lost_ms or 0))
         missed = {at.index for miss in misses for at in miss.operators}
-        units = ["CPU" if i in missed else _VECTOR_UNIT if n in spans else "folded" for i, n in enumerate(graph.nodes)]
+        units = [
+            _REFERENCE if i in missed else _VECTOR_UNIT if n in spans else "folded" for i, n in enumerate(graph.nodes)
+        ]
         found = Assessment(
             name=self.target.name,
             runtime=str(self.runtime),
@@ -111,6 +113,7 @@ class XcoreToolchain(Toolchain):
             units=tuple(units),
             misses=tuple(misses),
             bandwidth_bound=tuple(_dense_and_starved(computing, loading, places)),
+            binarised=tuple(places[node] for node in spans if isinstance(node.op, ops.BinaryConv)),
             footprint=needs.footprint,
             arrangements=tuple(way.arrangement for way in ways),
         )

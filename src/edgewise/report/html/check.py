@@ -40,7 +40,8 @@ class View:
 
     @property
     def lanes(self) -> list[str]:
-        others = sorted(set(self.found.units) - {self.found.accelerator, FOLDED} | {"CPU"})
+        ends = (unit for crossing in self.found.crossings for unit in (crossing.source, crossing.destination))
+        others = sorted({*self.found.units, *ends} - {self.found.accelerator, FOLDED})
         return [self.found.accelerator or "", *others]
 
     def runs(self) -> Iterable[Run]:
