@@ -149,7 +149,7 @@ def dumped(tensors, folder, form):
         f"\x1b[0;32mI (12) {name}: {', '.join(map(str, t.ravel().view(np.uint8)))},\x1b[0m"
         for name, t in tensors.items()
     ]
-    (folder / "log.txt").write_text("\r\n".join(["booting", *lines]), "utf-16")
+    (folder / "log.txt").write_text("\r\n".join(["booting", *lines]).replace(" ", "\xa0"), "utf-16")
     return folder / "log.txt"
 
 

@@ -10,7 +10,7 @@ from edgewise.errors import InputError, located
 from edgewise.files import read_file
 from edgewise.graph import MAX_MEMORY, Array
 
-_LINE = re.compile(r"\b((?:op|operator|tensor|input|output)[ _]?\d{1,9}(?:[._]\d{1,4})?) ?[:=](.*)", re.IGNORECASE)
+_LINE = re.compile(r"\b((?:op|operator|tensor|input|output)[ _]?\d{1,9}(?:[._]\d{1,4})?) *[:=](.*)", re.IGNORECASE)
 
 
 def read_dump(path: Path) -> dict[str, Array | bytes]:
@@ -33,7 +33,9 @@ def read_dump(path: Path) -> dict[str, Array | bytes]:
 
 
 def _text(content: bytes) -> str:
-    return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+    """As a serial monitor saves it: perhaps in UTF-16, with colours, and with tabs or no-break spaces."""
+    text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+    return re.sub(r"[^\S\r\n]", " ", re.sub(r"\x1b\[[\d;]*m", "", text))
 
 
 def _from_file(path: Path) -> Array | bytes:
@@ -45,7 +47,7 @@ def _from_file(path: Path) -> Array | bytes:
 
 
 def _numbers(text: str, name: str) -> Array:
-    words = re.findall(r"[^\s,;\[\]{}]+", re.sub(r"\x1b\[[\d;]*m", "", text))  # a log may be coloured
+    words = re.findall(r"[^\s,;\[\]{}]+", text)
     try:
         return np.array([int(word, 16) if "x" in word.lower() else float(word) for word in words], np.float64)
     except (ValueError, OverflowError):

@@ -44,14 +44,12 @@ class CompareResult:
     """Those of the second model, from the one that adds most. For a dump, its tensors in the order of the run."""
     is_dump: bool
     warnings: tuple[str, ...]
+    first_difference: LayerError | None = None
+    """In a dump."""
 
     @property
     def error(self) -> float:
         return max((each.error for each in self.outputs), default=0)
-
-    @property
-    def first_difference(self) -> LayerError | None:
-        return min((each for each in self.layers if each.total), key=lambda each: each.index or 0, default=None)
 
 
 def compare(
@@ -170,4 +168,5 @@ def _against_dump(
         layers = tuple(check_dump(graph, inputs, dumped))
     warnings = (f"left out what names no tensor: {', '.join(unknown[:5])}",) if unknown else ()
     agrees = all((each.total or 0) <= (limit or 0) for each in layers)
-    return CompareResult(agrees, model.label, str(path), limit or 0, 1, (), 1, layers, True, warnings)
+    first = next((each for each in layers if each.total), None)
+    return CompareResult(agrees, model.label, str(path), limit or 0, 1, (), 1, layers, True, warnings, first)

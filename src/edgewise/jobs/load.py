@@ -40,7 +40,10 @@ def load(path: PathLike, shapes: Shapes | None = None, *, signature: str | None 
 
 
 def save(model: Model, path: PathLike) -> None:
-    """Write a model in the format that it came from, whole or not at all. One from the builder is TFLite."""
+    """Write a model in the format that it came from, whole or not at all.
+
+    One from the builder is TFLite, with its batch norms and other composites folded or spelt out.
+    """
     check_output(Path(path), model.path)
     formats.write(model, Path(path))
 

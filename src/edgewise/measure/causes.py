@@ -95,10 +95,10 @@ class _Judge:
             return tally.own.error < max(_WEIGHTS_ROUNDING, 0.3 * disagreement)
         suiting = (_span(self.tallies[x]) or scale) / 2**x.dtype.bits
         lead = abs(math.log(suiting / x.type.scale)) - abs(math.log(suiting / scale))
-        witnesses = [node for node in self.readers[tally.value] if isinstance(node.op, ops.Weighted)]
-        if witnesses and abs(lead) < 1:  # the values suit either scale, but a bias shows which it was made for
-            return not any(map(disputed_scale, witnesses))
-        return lead > 0
+        witnesses = [disputed_scale(node) for node in self.readers[tally.value] if isinstance(node.op, ops.Weighted)]
+        if any(witnesses):  # the next layer's bias was not made for this operator's scale either
+            return False
+        return lead > (-1 if witnesses else 0)  # a bias that was made for it outweighs a small lead
 
     def row(self, tally: Tally) -> LayerError:
         own = math.hypot(tally.own.error, tally.clipping.error, tally.rounding.error)
