@@ -30,6 +30,11 @@ def read_file(path: Path, limit: int) -> bytes:
         raise InputError(f"{path}: cannot read it ({error.strerror}); check the path and its permissions") from None
 
 
+def as_text(content: bytes) -> str:
+    """UTF-8, or the UTF-16 that Windows PowerShell's > writes. What is neither becomes replacement characters."""
+    return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+
+
 def check_output(path: Path, *inputs: Path | None) -> None:
     """Refuse, before any work is done, a path that cannot be written or that would replace an input."""
     if any(source and source.is_dir() and path.resolve().is_relative_to(source.resolve()) for source in inputs):

@@ -9,7 +9,7 @@ import msgspec
 
 from edgewise.devices import Assessment
 from edgewise.errors import InputError
-from edgewise.files import read_file
+from edgewise.files import as_text, read_file
 
 _MAX_BYTES = 2**28
 _VERSION = 1
@@ -45,11 +45,9 @@ class Change:
 def read_baselines(path: Path) -> tuple[Baseline, ...]:
     """One for each model that was checked."""
     remedy = "make one with `edgewise check MODEL --json > FILE`"
-    content = read_file(path, _MAX_BYTES)
     try:
-        is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))  # as Windows PowerShell's > writes
-        whole = msgspec.json.decode(content.decode("utf-16" if is_wide else "utf-8-sig"), type=Baseline)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        whole = msgspec.json.decode(as_text(read_file(path, _MAX_BYTES)), type=Baseline)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path}: this is not the JSON of `check` ({error}); {remedy}") from None
     if whole.version != _VERSION:
         raise InputError(f"{path}: it has version {whole.version}, and edgewise reads {_VERSION}; {remedy}")

@@ -15,7 +15,7 @@ from edgewise import devices
 from edgewise.devices.calibration import Timing, fit_calibration
 from edgewise.devices.target import FORMAT_VERSION, Calibration, own_table
 from edgewise.errors import InputError
-from edgewise.files import PathLike, check_output, read_file, write_file
+from edgewise.files import PathLike, as_text, check_output, read_file, write_file
 from edgewise.jobs.judging import judged
 from edgewise.jobs.load import load, require_sizes
 from edgewise.jobs.targets import resolve
@@ -74,13 +74,12 @@ def _estimate(path: Path, target: devices.Target) -> float:
 
 
 def _rows(table: Path) -> Iterator[tuple[str, float]]:
-    content = read_file(table, _MAX_BYTES)
+    text = as_text(read_file(table, _MAX_BYTES))
     try:
-        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
         separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
         lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-    except (UnicodeDecodeError, csv.Error):
+    except csv.Error:
         raise InputError(f"{table}: this is not a table of text; save it as CSV in UTF-8") from None
     header = [cell.lower() for cell in lines[0][1]] if lines else []
     if header.count("model") != 1 or header.count("ms") != 1 or len(lines) < 2:

@@ -10,7 +10,7 @@ from edgewise.devices import Arrangement, Assessment
 from edgewise.devices.assess import is_about
 from edgewise.devices.placement.evidence import CompiledFile, CoralLog, Evidence
 from edgewise.errors import InputError, located
-from edgewise.files import PathLike, read_file
+from edgewise.files import PathLike, as_text, read_file
 from edgewise.formats import tflite
 from edgewise.graph import Model, Node, Source
 from edgewise.jobs.advice import Request, Size, TargetLike, advised, with_precision_advice
@@ -162,8 +162,7 @@ def _read_evidence(path: Path, model: Model) -> Evidence:
     content = read_file(path, formats.MAX_FILE_BYTES)
     if tflite.recognises(content):
         return CompiledFile.of(formats.decode(content, path))
-    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    if log := CoralLog.parse(str(path), content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")):
+    if log := CoralLog.parse(str(path), as_text(content)):
         return log
     remedy = "name a file that Coral's compiler or Vela wrote, or the former's .log"
     raise InputError(f"{path}: this is neither a compiled model nor a log with a table of operators; {remedy}")

@@ -1,6 +1,5 @@
 """Judging a model as if it were converted to TFLite, or quantised, in the terms of the user's own file."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -56,6 +55,10 @@ def in_terms_of(model: Model, source: Source, found: Assessment, converted: Draf
 class _Terms:
     def __init__(self, converted: Draft, count: int) -> None:
         self.origins, self.count = converted.origins, count
+        # An operator that the conversion added counts with the next one. One past the last stays so.
+        self._positions, following = [count] * (len(self.origins[0]) + 1), count - 1
+        for index, origin in reversed(list(enumerate(self.origins[0]))):
+            self._positions[index] = following = origin.index if origin else following
 
     def located(self, at: OperatorRef) -> OperatorRef:
         origin = self.origins[at.subgraph][at.index]
@@ -66,9 +69,7 @@ class _Terms:
         )
 
     def position(self, index: int) -> int:
-        """An operator that the conversion added counts with the next one."""
-        later = (origin.index for origin in itertools.islice(self.origins[0], index, None) if origin)
-        return next(later, self.count - (index < len(self.origins[0])))
+        return self._positions[index]
 
     def gathered(self, figures: Iterable[float]) -> list[list[float]]:
         groups: list[list[float]] = [[] for _ in range(self.count)]

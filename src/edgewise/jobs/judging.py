@@ -15,6 +15,9 @@ from edgewise.graph import DType, Model
 from edgewise.jobs.converted import in_terms_of, quantised_draft
 from edgewise.jobs.load import as_written
 
+_MAX_REDRAFTED = 4_000
+"""Operators. A larger model that was converted to be judged is not converted again only for `if_converted`."""
+
 Adviser = Callable[[int, Assessment, Model], Assessment]
 """Takes a target's position, its assessment, and the model whose operators that names."""
 
@@ -51,7 +54,8 @@ class Judge:
         """In the precision that each target prefers, where the model was judged in another."""
         results: list[Assessment | None] = [self._in_half(*pair) for pair in zip(targets, found, strict=True)]
         takers = [i for i, target in enumerate(targets) if devices.toolchain_for(target).takes]
-        if takers and (form := self._quantised):
+        is_dear = self.model.format != "tflite" and len(self.model.graph.nodes) > _MAX_REDRAFTED
+        if takers and (form := vars(self).get("_quantised") if is_dear else self._quantised):
             chosen = [i for i in takers if self._form_for(targets[i]) is not form]
             assessed = devices.assess(*as_written(form.model), *(targets[i] for i in chosen))
             for i, each in zip(chosen, assessed, strict=True):
