@@ -176,3 +176,10 @@ def test_the_models_that_users_timed_come_out_in_their_order():
             "19 broadcast adds"
         }
         assert old.latency_ms > plain.latency_ms and not new.fallback
+
+
+def test_vela_is_asked_to_meet_a_limit_before_fit_is(demo_file):
+    (found,) = edgewise.check(demo_file, "ethos-u55-128", ram=40_000).targets
+    assert (
+        not found.fits and found.next_command.startswith("vela ") and "--arena-cache-size=40000" in found.next_command
+    )

@@ -31,7 +31,7 @@ _SAMPLED = 2**14
 
 class EthosToolchain(Accelerated):
     accelerator, compiler = "NPU", "vela"
-    needs_integers = True
+    needs_integers = cuts_strips = True
     next_steps = ("Compile it. `check --evidence` reads the placement from Vela's file.",)
     partition = staticmethod(many_cuts)
 

@@ -15,6 +15,7 @@ from edgewise.units import format_shape
 
 TargetLike = Target | PathLike
 Size = int | str | None
+_REPAIRS = "`fit` repairs the file, and measures what that changes."
 _DATA = "DATA is a folder of typical pictures, or an .npz of about 100 inputs."
 
 
@@ -41,7 +42,7 @@ def advised(found: Assessment, model: Model, request: Request, own: Model, *, is
     if not found.fits_flash:
         advice.append(_on_flash(model))
     if found.obstacles and not beyond_repair:
-        promise = "`fit` repairs the file, and measures what that changes." if refused else "`fit` replaces the plan."
+        promise = _REPAIRS if refused else "`fit` replaces the plan."
     elif not (found.fits_ram or found.obstacles):
         promise = None if is_fitted else _on_fitting(found, model)
         advice += [] if promise else _on_ram(found, model, is_fitted=is_fitted)
@@ -49,6 +50,9 @@ def advised(found: Assessment, model: Model, request: Request, own: Model, *, is
         advice.append("`fit` may make the arena small enough for SRAM, which is faster.")
     elif found.fits and model is not own and not is_fitted:
         promise = "`fit` converts it to TFLite."
+    if toolchain.cuts_strips and not (found.fits_ram or found.obstacles or found.evidence) and model is own:
+        first = "Its compiler cuts strips itself to meet a limit, at less cost in time than `fit`; so try that first."
+        return replace(found, advice=(first, *advice), next_command=_compile_command(found, model, toolchain))
     if promise and not is_fitted:
         return replace(found, advice=(*advice, promise), next_command=fit_command(own, request))
     if not found.fits or found.evidence or model is not own:
@@ -66,7 +70,7 @@ def with_precision_advice(found: Assessment, own: Model, request: Request) -> As
     helps = other and not other.obstacles and (not found.fits or len(other.fallback) < len(found.fallback))
     if not (helps or (found.judged_as == "int8 TFLite" and not found.obstacles)):
         return found
-    if found.obstacles and found.next_command:  # a repair comes first, and may be enough
+    if found.obstacles and _REPAIRS in found.advice:  # that comes first, and may be enough
         return replace(found, advice=(*found.advice, f"With --data DATA it also quantises it to int8. {_DATA}"))
     steps = "converts it, quantises it to int8" if own.format != "tflite" else "quantises it to int8"
     advice = [f"`fit` {steps} and goes on from there. {_DATA}"]
