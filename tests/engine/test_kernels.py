@@ -150,6 +150,16 @@ def test_counts_of_differing_signs_do_not_overflow():
 
 
 @pytest.mark.parametrize("lanes", WIDTHS)
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_matrices_are_transposed_by_blocks(dtype, lanes):
+    for shape in [(1, 3, 2 * lanes + 1), (2, 4, lanes), (2, 2 * lanes - 1, 2), (3, lanes + 1, 3 * lanes + 2)]:
+        m = Maker(lanes, dtype)
+        model = m.net.model(m.net.apply(ops.Transpose(), m.input(shape), [0, 2, 1]))
+        assert isinstance(lower(model.graph.nodes[0], Setting(jit.host(), 1))[0].kernel, kernels.Transpose)
+        assert check_kernel(model, lanes)
+
+
+@pytest.mark.parametrize("lanes", WIDTHS)
 def test_every_byte_is_looked_up(lanes):
     net = Builder()
     x = net.input((261,), "int8", Quantization.of(0.03, 5))

@@ -7,7 +7,7 @@ from edgewise.kernels.depthwise import Depthwise, DepthwiseWeightGradient
 from edgewise.kernels.elementwise import Elementwise, Lookup
 from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, Int8Epilogue, Int16Epilogue
 from edgewise.kernels.matmul import MatMul
-from edgewise.kernels.moves import Copy, Gather, Interleave, Take
+from edgewise.kernels.moves import Copy, Gather, Interleave, Take, Transpose
 from edgewise.kernels.pooling import Pooling, Unpooling
 from edgewise.kernels.rescale import Rescale
 from edgewise.kernels.resize import Bilinear
@@ -45,6 +45,7 @@ __all__ = [
     "RoundRows",
     "Scatter",
     "Take",
+    "Transpose",
     "Unpooling",
     "Walk",
     "WeightGradient",

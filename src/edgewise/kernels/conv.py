@@ -34,7 +34,7 @@ from edgewise.kernels.epilogue import Epilogue, load_bias
 from edgewise.kernels.partition import even_blocks, share, task_count
 from edgewise.kernels.patches import Patches
 from edgewise.kernels.rescale import Array
-from edgewise.kernels.tiles import Tile
+from edgewise.kernels.tiles import UNROLLED, Tile
 from edgewise.ops import Sweep
 from edgewise.units import align, ceil_div
 
@@ -102,6 +102,13 @@ class Convolution(Patches):
         return self.geometry[1].taps * self.runs[0] * ceil_div(self.runs[1], self.depth)
 
     @functools.cached_property
+    def unrolled(self) -> int:
+        """Steps in one turn of the innermost loop: all of a short run. More than two of pairs spill registers."""
+        steps = ceil_div(self.runs[1], self.depth)
+        most = 2 if self.depth == 2 else 2 * UNROLLED + 1 if steps <= 2 * UNROLLED + 1 else UNROLLED
+        return next(count for count in range(most, 0, -1) if steps % count == 0)
+
+    @functools.cached_property
     def group_vectors(self) -> int:
         return ceil_div(self.out_channels // self.groups, self.machine.lanes)
 
@@ -157,9 +164,10 @@ class Convolution(Patches):
         return zero_point + 128 * (self.dots == "unsigned") if self.dots else 0
 
     def channel_order(self) -> Array:
-        """The output channel in each lane of each packed vector. Spare lanes repeat the last of their group."""
+        """The output channel in each lane of each packed vector. Spare lanes and vectors repeat real ones."""
         per_group, lanes = self.out_channels // self.groups, self.machine.lanes
-        within = np.minimum(np.arange(self.group_panels * self.tile.vectors * lanes), per_group - 1)
+        vectors = np.minimum(np.arange(self.group_panels * self.tile.vectors), self.group_vectors - 1)
+        within = np.minimum(vectors[:, None] * lanes + np.arange(lanes), per_group - 1).ravel()
         return (np.arange(self.groups)[:, None] * per_group + within).reshape(-1, lanes)
 
     def pack_weights(self, weights: Array) -> Array:
@@ -245,9 +253,10 @@ class Convolution(Patches):
             for run in f.count(runs):
                 start = self.run_start(y, run)
                 run_weights = weights + (y * runs + run) * (padded * width)
-                for k in f.range(0, length, self.depth):
-                    self._multiply(sums, [source + start + k for source in sources], run_weights + k * width)
-                    self._prefetch(weights, pixels[0], (y * runs + run) * (padded // self.depth) + k // self.depth)
+                for first in f.range(0, length, self.depth * self.unrolled):
+                    for k in (first + i * self.depth for i in range(self.unrolled)):
+                        self._multiply(sums, [source + start + k for source in sources], run_weights + k * width)
+                    self._prefetch(weights, pixels[0], ((y * runs + run) * padded + first) // self.depth)
 
         out = band.out + (group * (self.out_channels // self.groups) + column * width)
         results = [
@@ -265,7 +274,7 @@ class Convolution(Patches):
         step_bytes = self.tile.vectors * self.machine.lanes * self.depth * self.weight_type.size
         panel_bytes, pace = self.steps * step_bytes, ceil_div(step_bytes * self.tile.rows, max(pixels, self.tile.rows))
         ahead = PREFETCH_BYTES if tiles == 1 else panel_bytes + first_pixel * ceil_div(panel_bytes, pixels)
-        for offset in range(0, pace, LINE):
+        for offset in range(0, pace * self.unrolled, LINE):
             (panel.of(I8) + ahead + step * pace + offset).prefetch()
 
     def _offset(self, pixel: Index, down: int, across: int) -> Index:

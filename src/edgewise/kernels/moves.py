@@ -1,13 +1,14 @@
 """Kernels that only move elements.
 
-Arguments: output, input, and for all but `Copy` a table of int32 places in the input.
+Arguments: output, input, and for `Take`, `Interleave` and `Gather` a table of int32 places in the input.
 """
 
 from dataclasses import dataclass
 
-from edgewise.jit import F32, I32, I64, Expr, Function, Kernel, Pointer, Type, maximum, select
-from edgewise.kernels.partition import blocks, share, task_count
+from edgewise.jit import F32, I32, I64, Expr, Function, Kernel, Pointer, Type, join, maximum, select
+from edgewise.kernels.partition import blocks, blocks_between, share, task_count
 from edgewise.kernels.strided import Walk
+from edgewise.units import ceil_div
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,45 @@ class Interleave(Kernel):
                     rows = _transposed([(run + first).load(lanes, count) for run in runs])
                     for i, row in enumerate(rows[:count]):
                         (out + (panel * self.length + first + i) * self.width + column).store(row)
+
+
+@dataclass(frozen=True)
+class Transpose(Kernel):
+    """Of each of some contiguous matrices. A task is a share of the longer side."""
+
+    matrices: int
+    rows: int
+    columns: int
+    element: Type
+    threads: int = 1
+
+    @property
+    def strips(self) -> int:
+        return ceil_div(max(self.rows, self.columns), self.machine.lanes)
+
+    @property
+    def tasks(self) -> int:
+        return min(task_count(self.matrices * self.rows * self.columns // 2, self.threads), self.matrices * self.strips)
+
+    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        lanes, (short, long) = self.machine.lanes, sorted((self.rows, self.columns))
+        for item in f.range(*share(task, self.tasks, self.matrices * self.strips)):
+            start, strip = item // self.strips * (short * long), item % self.strips
+            out, x = (Pointer.at(arguments[i], self.element) + start for i in (0, 1))
+            for along in blocks_between(f, strip, strip + 1, long, lanes):
+                for across in blocks(f, short, lanes):
+                    (top, height), (left, width) = (along, across) if self.rows > self.columns else (across, along)
+                    self._block(x + top * self.columns + left, out + left * self.rows + top, height, width)
+
+    def _block(self, x: Pointer, out: Pointer, height: int, width: int) -> None:
+        lanes = self.machine.lanes
+        lines = [(x + row * self.columns).load(lanes, width) for row in range(height)]
+        if height == self.rows <= 4:  # as a picture's planes: the block's output is one run
+            planes = join(*(join(*(lines * 4)[i : i + 2]) for i in (0, 2)))
+            out.store(planes.shuffle([row * lanes + column for column in range(width) for row in range(height)]))
+            return
+        for column, line in enumerate(_transposed(lines + lines[:1] * (lanes - height))[:width]):
+            (out + column * self.rows).store(line, height)
 
 
 def _transposed(rows: list[Expr]) -> list[Expr]:

@@ -1,6 +1,6 @@
 """A tile of a matrix product, held in registers while the depth streams past."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from edgewise.jit import F32, Expr, Function, Index, Pointer, Type, Variable, multiply_add
@@ -9,6 +9,8 @@ from edgewise.units import ceil_div
 
 MAX_TILE_ROWS = 8
 """Each may need an address register."""
+UNROLLED = 4
+"""Steps in one turn of a loop. Its counting competes with the arithmetic where a core runs two threads."""
 
 
 class Tile(NamedTuple):
@@ -58,10 +60,17 @@ def multiply(
     lanes, starts = f.machine.lanes, [left.start + row for row in rows]
     parts = vectors_of(columns, lanes)
     sums = [[f.variable(f.constant(element.vector(lanes), 0)) for _ in parts] for _ in rows]
-    for k in f.count(depth):
+    for k in _unrolled(f, depth):
         vectors = [right.widen((right.start + k * right.step + at).load(lanes, count)) for at, count in parts]
         for start, totals in zip(starts, sums, strict=True):
             factor = left.widen(start[k * left.step]).splat(lanes)
             for vector, total in zip(vectors, totals, strict=True):
                 total.set(multiply_add(factor, vector, total))
     return sums
+
+
+def _unrolled(f: Function, count: Index) -> Iterator[Index]:
+    whole = count - count % UNROLLED
+    for first in f.range(0, whole, UNROLLED):
+        yield from (first + i for i in range(UNROLLED))
+    yield from f.range(whole, count)

@@ -22,15 +22,19 @@ def fitted(
     step = new_step(batch if mixes_samples else _samples_a_pass(tail, batch), 1)
     while ram is not None and step.nbytes > ram:
         if step.samples > 1 and not mixes_samples:
-            step = new_step(_even_share(batch, step.samples // 2), 1)
+            samples = _even_share(batch, step.samples // 2)
+            del step  # or two would be in memory at once
+            step = new_step(samples, 1)
             continue
         rest = step.nbytes - step.arena_bytes
         needs = {count: rest + step.arena_bytes_with(count) for count in STRETCHES if count > step.stretches}
         if (count := next((count for count, need in needs.items() if need <= ram), None)) is None:
             remedy = "train fewer layers, use the optimizer sgd" + ", take a smaller batch" * mixes_samples
-            least = min(step.nbytes, *needs.values(), step.nbytes)
+            least = min([step.nbytes, *needs.values()])
             raise InputError(f"training needs at least {least:,} B, not {ram:,} B; {remedy}, or allow more")
-        step = new_step(step.samples, count)
+        samples = step.samples
+        del step
+        step = new_step(samples, count)
     return step
 
 

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from edgewise import kernels, ops
 from edgewise.engine.lowering.launch import Argument, Launch, Place, Setting, lowers, taker
 from edgewise.graph import Array, DType, Node, Operator, TensorType, Value
-from edgewise.jit import Type
+from edgewise.jit import Kernel, Type
 from edgewise.ops.backward import Unmove
 from edgewise.ops.common import integer
 from edgewise.ops.joining import Cutting
@@ -30,7 +30,12 @@ class _View:
 
 def _copy(setting: Setting, out: _View, part: Array, source: Argument, strides: Sequence[int]) -> Launch:
     walk, element = kernels.Walk.over(part.shape, part.strides, strides), Type(out.value.dtype.bits)
-    return Launch(kernels.Copy(setting.machine, walk, element, setting.threads), (out.locate(part), source))
+    kernel: Kernel = kernels.Copy(setting.machine, walk, element, setting.threads)
+    if len(walk.shape) in (2, 3):
+        matrices, columns, rows = shape = (1, *walk.shape)[-3:]
+        if walk == kernels.Walk.over(shape, kernels.strides_of(shape), (rows * columns, 1, columns)):
+            kernel = kernels.Transpose(setting.machine, matrices, rows, columns, element, setting.threads)
+    return Launch(kernel, (out.locate(part), source))
 
 
 def _is_copyable(node: Node) -> bool:

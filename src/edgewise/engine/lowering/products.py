@@ -29,9 +29,8 @@ def matmul(op: ops.MatMul, node: Node, setting: Setting) -> list[Launch] | None:
         numbers = a.type.zero_point, b.type.zero_point, records, *limits
     right, launches = Room(b.type.nbytes) if op.transpose_b else b, []
     if op.transpose_b:
-        shape = math.prod(b.shape[:-2]), depth, columns
-        walk = kernels.Walk.over(shape, kernels.strides_of(shape), (depth * columns, 1, depth))
-        launches.append(Launch(kernels.Copy(machine, walk, element_of(b), threads), (right, b)))
+        transpose = kernels.Transpose(machine, math.prod(b.shape[:-2]), columns, depth, element_of(b), threads)
+        launches.append(Launch(transpose, (right, b)))
     starts = [np.arange(0, x.type.size, math.prod(x.shape[-2:]), dtype=np.int64).reshape(x.shape[:-2]) for x in (a, b)]
     table = np.stack(np.broadcast_arrays(*starts), axis=-1)
     kernel = kernels.MatMul(machine, math.prod(batch), rows, depth, columns, op.transpose_a, epilogue, threads)
