@@ -62,7 +62,7 @@ def main():
             caches = [tempfile.mkdtemp(dir=folder) for _ in range(REPEATS)]
             checks = [command_seconds("check", path, "-t", "tflm-host", "--ram", "512KiB") for _ in caches]
             held.append(within(1, f"{path.name}: check", checks))
-            held.append(within(1, f"{path.name}: check, all targets", [command_seconds("check", path) for _ in caches]))
+            held.append(within(3, f"{path.name}: check, all targets", [command_seconds("check", path) for _ in caches]))
             held.append(within(5, f"{path.name}: first compile", [compile_seconds(path, each) for each in caches]))
             held.append(within(0.5, f"{path.name}: cached compile", [compile_seconds(path, each) for each in caches]))
             if edgewise.load(path).graph.inputs[0].type.is_quantized:

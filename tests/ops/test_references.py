@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from edgewise import Builder, Quantization, formats, ops
 from edgewise.errors import ModelError
-from edgewise.graph import Value
+from edgewise.graph import DType, TensorType, Value
+from edgewise.ops.common import quantize
 from edgewise.ops.fixedpoint import Multiplier
 
 from support.cases import ALL_CASES, CASES, build, seeds
@@ -162,3 +163,10 @@ def test_nonsense_is_refused_with_its_numbers(op, operands, fault):
     net = Builder()
     with pytest.raises(ModelError, match=fault):
         net.apply(op, net.input((1, 5, 5, 3)), *operands)
+
+
+def test_quantising_rounds_every_float_near_a_tie_as_exact_arithmetic_does():
+    ties = np.concatenate([np.arange(-300, 300), 2 ** np.arange(9, 24)]).astype(np.float32) + np.float32(0.5)
+    x = np.concatenate([ties, *(np.nextafter(ties, np.float32(side)) for side in (-np.inf, np.inf))])
+    exact = np.trunc(x.astype(np.float64) + np.copysign(0.5, x))
+    np.testing.assert_array_equal(quantize(x, TensorType(DType.INT32, x.shape, Quantization.of(1, 3))), exact + 3)

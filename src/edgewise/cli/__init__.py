@@ -1,5 +1,6 @@
 """The command line: arguments in, exit status out. 0 is yes, 1 is no, and 2 is bad input."""
 
+import atexit
 import gc
 import os
 import signal
@@ -13,7 +14,9 @@ __all__ = ["main"]
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # a model is a great many lasting objects, which the collector would walk again and again
+    # A model is a great many lasting objects, which the collector would walk again and again, and once more at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # a name that the terminal cannot spell must not stop the report

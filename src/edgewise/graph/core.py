@@ -1,6 +1,6 @@
 """Values, nodes and graphs."""
 
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,7 +51,7 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        return self.stored is not None
+        return self.data is not None or self.encoded is not None
 
     @property
     def array(self) -> Array:
@@ -68,7 +68,11 @@ class Value:
         return self.array if computed is None else computed
 
 
-class Operator(ABC):
+class _Kind(ABCMeta):
+    __instancecheck__ = type.__instancecheck__  # passes ask all the time, and ABCMeta's answer is five times slower
+
+
+class Operator(metaclass=_Kind):
     """What a node computes. A subclass is a frozen dataclass of attributes, and its docstring is its definition.
 
     Each method takes the node's inputs as positional `Value`s, with None for an omitted one.
@@ -209,7 +213,7 @@ class Graph:
     def with_nodes(self, nodes: Sequence[Node]) -> "Graph":
         """The same interface around other nodes, less the values that only the old ones used."""
         edited = replace(self, nodes=list(nodes))
-        dropped = set(self.mentioned()) - set(edited.mentioned())
+        dropped = set(self.mentioned()).difference(edited.mentioned()) if self.declared else ()
         edited.declared = [value for value in self.declared if value not in dropped]
         return edited
 

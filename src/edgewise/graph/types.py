@@ -47,7 +47,7 @@ class DType(StrEnum):
 
     @classmethod
     def of(cls, array: Array) -> "DType":
-        return cls.STRING if array.dtype.kind == "U" else cls(array.dtype.name)
+        return cls.STRING if array.dtype.kind == "U" else _named(array.dtype)
 
     @functools.cached_property
     def bits(self) -> int:
@@ -80,6 +80,11 @@ class DType(StrEnum):
         """The least and greatest value of an integer type."""
         low = 0 if self.value.startswith("u") else -(1 << self.bits - 1)
         return low, low + (1 << self.bits) - 1
+
+
+@functools.cache  # NumPy works a name out afresh each time
+def _named(dtype: np.dtype[Any]) -> DType:
+    return DType(dtype.name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,12 +19,13 @@ Offsets = list[int | None]
 
 def place_greedily(buffers: Sequence[Buffer], fixed: Mapping[int, int] | None = None) -> list[int]:
     """TFLite Micro's planner: around the `fixed` offsets, largest first, and the later buffer first on a tie."""
-    adjacent, offsets = neighbours(buffers), dict(fixed or {})
+    adjacent = neighbours(buffers)
+    spans = {i: (offset, offset + buffers[i].size) for i, offset in (fixed or {}).items()}
     for i in sorted(range(len(buffers)), key=lambda i: (-buffers[i].size, -i)):
-        if i not in offsets:
-            size = buffers[i].size
-            offsets[i] = _lowest((offsets[j] - size, offsets[j] + buffers[j].size) for j in adjacent[i] if j in offsets)
-    return [offsets[i] for i in range(len(buffers))]
+        if i not in spans:
+            offset = _lowest(filter(None, map(spans.get, adjacent[i])), buffers[i].size)
+            spans[i] = offset, offset + buffers[i].size
+    return [spans[i][0] for i in range(len(buffers))]
 
 
 def place_tightly(buffers: Sequence[Buffer], effort: int = EFFORT, sharing: Sharing | None = None) -> list[int]:
@@ -42,13 +43,14 @@ def place_tightly(buffers: Sequence[Buffer], effort: int = EFFORT, sharing: Shar
     return offsets
 
 
-def _lowest(forbidden: Iterable[tuple[int, int]]) -> int:
-    """The least number from 0 up that lies in none of these open intervals."""
+def _lowest(forbidden: Iterable[tuple[int, int]], size: int = 0) -> int:
+    """The least number from 0 up that lies in none of these open intervals, each lengthened downwards by `size`."""
     offset = 0
     for low, high in sorted(forbidden):
-        if offset <= low:
+        if offset + size <= low:
             break
-        offset = max(offset, high)
+        if high > offset:
+            offset = high
     return offset
 
 

@@ -1,13 +1,16 @@
 """Pieces that operator definitions share."""
 
+import functools
 import math
 from enum import Enum
 
 import numpy as np
 
 from edgewise.errors import ModelError, UnsupportedError
-from edgewise.graph import Array, DType, Shape, TensorType, Value
-from edgewise.ops.fixedpoint import round_half_away
+from edgewise.graph import Array, DType, Quantization, Shape, TensorType, Value
+
+_UNDER_A_HALF = np.nextafter(np.float32(0.5), np.float32(0))
+"""Adding it and truncating rounds ties away from zero. A half itself would carry the float below a tie over."""
 
 
 class Activation(Enum):
@@ -23,7 +26,7 @@ class Activation(Enum):
         low, high = self.value
         if out.is_quantized:
             require(out.scale > 0, "its output has a scale of zero")
-            low, high = quantize(np.array([low, high]), out).tolist()
+            low, high = _stored_bounds(self, out.dtype, out.quantization)
         elif out.dtype.is_integer:
             least, greatest = out.dtype.limits
             low, high = int(max(low, least)), int(min(high, greatest))
@@ -32,6 +35,11 @@ class Activation(Enum):
     def apply(self, x: Array, out: TensorType) -> Array:
         is_unbounded = self is Activation.NONE and not out.is_quantized
         return np.asarray(x if is_unbounded else np.clip(x, *self.bounds(out))).astype(out.dtype.numpy, copy=False)
+
+
+@functools.lru_cache(4096)  # a search asks for the same layers' again and again
+def _stored_bounds(activation: Activation, dtype: DType, quantization: Quantization) -> list[int]:
+    return list(quantize(np.array(activation.value), TensorType(dtype, (2,), quantization)).tolist())
 
 
 def scales_of(tensor: TensorType) -> tuple[Array, Array]:
@@ -49,8 +57,13 @@ def quantize(real: Array, out: TensorType, *, ties_to_even: bool = False) -> Arr
     scales, zero_points = scales_of(out)
     require(scales.all(), "its output has a scale of zero")
     with np.errstate(over="ignore"):
-        steps = np.nan_to_num(np.asarray(real, np.float32) / scales.astype(np.float32))
-    return saturate((np.rint(steps) if ties_to_even else round_half_away(steps)).astype(np.float64) + zero_points, out)
+        steps = np.asarray(np.asarray(real, np.float32) / scales.astype(np.float32))
+    steps[np.isnan(steps)] = 0
+    if ties_to_even:
+        np.rint(steps, out=steps)
+    else:
+        np.trunc(np.add(steps, np.copysign(_UNDER_A_HALF, steps), out=steps), out=steps)
+    return saturate(steps + zero_points.astype(np.float32 if out.dtype.bits <= 16 else np.float64), out)
 
 
 def real_elements(x: Value) -> Array:
@@ -94,7 +107,8 @@ def require_rank(x: Value, rank: int) -> None:
 
 def require_same_dtype(first: Value, *others: Value) -> None:
     for other in others:
-        require(other.dtype is first.dtype, f"it mixes {first.dtype} with {other.dtype}")
+        if other.dtype is not first.dtype:
+            raise ModelError(f"it mixes {first.dtype} with {other.dtype}")
 
 
 def require_dtype(x: Value, *allowed: DType) -> None:

@@ -16,7 +16,7 @@ Method = Literal[
 
 
 def initial_weights(
-    layer: Linear, shape: Sequence[int], method: Method = "he_normal", seed: int | np.random.Generator | None = None
+    layer: Linear, shape: Sequence[int], method: Method = "he_normal", seed: "int | np.random.Generator | None" = None
 ) -> Array:
     """The variance is 2 / fan-in (He et al., 2015), 2 / both fans (Glorot and Bengio, 2010), or 1 / fan-in (LeCun)."""
     rng, channels = np.random.default_rng(seed), shape[layer.channel_axis]

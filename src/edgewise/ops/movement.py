@@ -114,6 +114,12 @@ def _per_axis(array: Array, operands: tuple[Value, ...], count: int) -> list[lis
 class Transpose(View):
     """x with its axes in the order that the second input gives."""
 
+    def infer(self, x: Value, *operands: Value) -> TensorType:
+        """The usual case is spelled out, since a channels-first layer expands to three."""
+        if len(operands) == 1 and sorted(order := integers(operands[0])) == list(range(x.rank)):
+            return TensorType(x.dtype, tuple([x.shape[axis] for axis in order]), x.type.quantization)
+        return super().infer(x, *operands)
+
     def view(self, array: Array, *operands: Value) -> Array:
         order = [resolve_axis(axis, array.ndim) for axis in _per_axis(array, operands, 1)[0]]
         require(len(set(order)) == array.ndim, f"{order} is not an order of axes")

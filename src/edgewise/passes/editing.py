@@ -38,7 +38,7 @@ class Editor:
 
     def finished(self) -> Graph:
         edited = replace(self.graph, outputs=[*map(self.current, self.graph.outputs)], nodes=self.nodes)
-        dropped = set(self.graph.mentioned()).difference(edited.mentioned())
+        dropped = set(self.graph.mentioned()).difference(edited.mentioned()) if edited.declared else ()
         return replace(edited, declared=[value for value in edited.declared if value not in dropped])
 
 

@@ -63,7 +63,7 @@ class Inliner(Editor):
         for node in body.nodes:
             for value in set(node.outputs).difference(body.outputs):
                 value.name = f"{caller.outputs[0].name}/{value.name}" if caller.outputs else value.name
-            self.visit(replace(node, origin=caller.origin))
+            self.visit(Node(node.op, node.inputs, node.outputs, node.subgraphs, caller.origin, node.native))
         return [self.current(value) for value in body.outputs]
 
 

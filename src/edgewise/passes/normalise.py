@@ -10,6 +10,11 @@ from edgewise.passes.prune import prune
 
 
 def normalise(graph: Graph) -> Graph:
-    for rewrite in (inline, cancel_transposes, merge_reshapes, fold_pads, prune, fuse_layers):
+    return tidy(inline(graph))
+
+
+def tidy(graph: Graph) -> Graph:
+    """For a graph that has been inlined."""
+    for rewrite in (cancel_transposes, merge_reshapes, fold_pads, prune, fuse_layers):
         graph = rewrite(graph)
     return graph

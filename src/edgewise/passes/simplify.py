@@ -14,7 +14,7 @@ from edgewise.passes.editing import Editor
 from edgewise.passes.fold_transposes import fold_transposes
 from edgewise.passes.fuse_layers import fuse_layers
 from edgewise.passes.inline import inline
-from edgewise.passes.normalise import normalise
+from edgewise.passes.normalise import normalise, tidy
 from edgewise.passes.prune import prune
 from edgewise.passes.recognise_activations import recognise_activations
 from edgewise.passes.relayout import with_output_names
@@ -23,12 +23,14 @@ from edgewise.passes.unroll import unroll
 
 def simplify(graph: Graph, *, absorb: bool = True) -> Graph:
     """With `absorb`, a float operator between quantisers stands for an integer one, as it does in ONNX."""
-    simple = normalise(unroll(_with_scaled_interface(_in_float32(inline(graph)))))
+    inlined = inline(replace(graph, declared=[]))
+    plain = unroll(_with_scaled_interface(_in_float32(inlined)))
+    simple = tidy(plain) if plain.nodes is inlined.nodes else normalise(plain)
     if (recognised := recognise_activations(simple)) is not simple:
         simple = fuse_layers(recognised)
     if absorb and any(isinstance(node.op, ops.Dequantize) for node in simple.nodes):
         simple = prune(absorb_quantization(simple))
-    return with_output_names(replace(fold_transposes(simple), declared=[]), [value.name for value in graph.outputs])
+    return with_output_names(fold_transposes(simple), [value.name for value in graph.outputs])
 
 
 def _in_float32(graph: Graph) -> Graph:

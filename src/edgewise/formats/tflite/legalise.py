@@ -9,7 +9,7 @@ import numpy as np
 from edgewise import ops
 from edgewise.formats.tflite.operators import why_unwritable
 from edgewise.formats.tflite.records import OperatorRecord
-from edgewise.graph import DType, Graph, Model, Node, Quantization, Value
+from edgewise.graph import DType, Graph, Model, Node, Quantization, TensorType, Value
 from edgewise.ops.window import Window
 from edgewise.passes.editing import Editor, integers
 from edgewise.passes.relayout import relayout
@@ -59,9 +59,8 @@ def spell(graph: Graph, callee: Callable[[Graph], Graph] | None = None) -> Graph
     """
     editor, callee = Editor(graph), callee or (lambda inner: spell(simplify(inner)))
     for node in graph.nodes:
-        if node.op.is_defined:
-            node = replace(node, native=None)
-        node = replace(node, subgraphs=tuple(map(callee, node.subgraphs)))
+        callees, native = tuple(map(callee, node.subgraphs)), None if node.op.is_defined else node.native
+        node = Node(node.op, node.inputs, node.outputs, callees, node.origin, native)
         if isinstance(node.op, ops.Convolution | ops.Pool) and not node.is_open:
             node = _with_named_padding(editor, _with_bias(node))
         elif isinstance(node.op, ops.TransposeConv) and not node.is_open:
@@ -132,7 +131,7 @@ def _spelt(value: Value, is_index: bool) -> Value:
     if is_index:
         return Value.constant(value.array.astype(np.int32), name)
     quantization = value.type.quantization if value.dtype.is_integer else None
-    tensor = replace(value.type, quantization=quantization, free_axes=())
+    tensor = TensorType(value.dtype, value.shape, quantization, (), value.type.is_open)
     if value.data is not None and not value.dtype.has_numpy:
         is_text = value.dtype is DType.STRING
         return Value(

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -13,6 +12,7 @@ from edgewise.errors import UnsupportedError, located
 from edgewise.formats.tflite import records, storage
 from edgewise.formats.tflite.attachments import append_attachments
 from edgewise.formats.tflite.operators import encode_operator, intermediate_types
+from edgewise.formats.tflite.packing import Packer
 from edgewise.formats.tflite.records import ModelRecord, OperatorRecord, Table, TensorRecord, text
 from edgewise.graph import Array, Graph, Model, Node, Signature, TensorType, Value
 
@@ -56,10 +56,10 @@ class _Numbering:
 
 
 def encode(model: Model) -> bytes:
-    if model.parameter_bytes >= flatbuffers.Builder.MAX_BUFFER_SIZE - 2**26:
+    if model.parameter_bytes >= Packer.MAX_BUFFER_SIZE - 2**26:
         raise UnsupportedError("it is too large for one flatbuffer, which holds 2 GiB")
     writer = _Writer(model)
-    builder = flatbuffers.Builder(model.parameter_bytes + 2**16)
+    builder = Packer(model.parameter_bytes + 2**16)
     builder.Finish(writer.table().Pack(builder), records.IDENTIFIER)
     return append_attachments(bytes(builder.Output()), writer.record.attachments)
 
