@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from inception import inception_v3
@@ -36,17 +37,22 @@ def per_second(results):
 def two_stages(model, folder, rounds, burst):
     result = edgewise.split(model, "host", 2, folder, measure=True, threads=1)
     print(f"timed in turn by split: {' and '.join(f'{each.latency_ms:.2f}' for each in result.segments)} ms")
-    engine, feed, rates = edgewise.compile(model, threads=1), feed_for(model), []
-    engine.run(feed)
-    with edgewise.Pipeline(result.manifest, threads=1) as pipeline:
-        for _ in range(rounds):  # in turns, so that the machine's drift falls on both
-            alone = per_second(engine.run(feed) for _ in range(burst // 2))
-            rates.append((alone, per_second(pipeline.stream(itertools.repeat(feed, burst)))))
+    engines, feed, rates = [edgewise.compile(model, threads=1) for _ in range(2)], feed_for(model), []
+
+    def whole(engine):
+        return per_second(engine.run(feed) for _ in range(burst // 2))
+
+    with edgewise.Pipeline(result.manifest, threads=1) as pipeline, ThreadPoolExecutor(2) as threads:
+        for _ in range(rounds):  # in turns, so that the machine's drift falls on all
+            alone, split = whole(engines[0]), per_second(pipeline.stream(itertools.repeat(feed, burst)))
+            rates.append((alone, split, sum(threads.map(whole, engines))))
         busy = [stage.busy_ms / stage.inputs for stage in pipeline.stages]
-    imbalance, gain = max(busy) / min(busy) - 1, statistics.median(split / alone for alone, split in rates)
-    alone, split = map(statistics.median, zip(*rates, strict=True))
+    imbalance, gain = max(busy) / min(busy) - 1, statistics.median(split / alone for alone, split, _ in rates)
+    ceiling = statistics.median(both / alone for alone, _, both in rates)
+    alone, split, _ = map(statistics.median, zip(*rates, strict=True))
     print(f"busy in the pipeline: {busy[0]:.2f} and {busy[1]:.2f} ms, {imbalance:.1%} apart (bar {MAX_IMBALANCE:.0%})")
     print(f"inputs a second: {alone:.2f} whole and {split:.2f} split, {gain:.2f}x (bar {MIN_GAIN}x)")
+    print(f"two copies of the whole, side by side, which is all that the second core gives: {ceiling:.2f}x")
     return imbalance <= MAX_IMBALANCE and gain >= MIN_GAIN
 
 
@@ -69,8 +75,8 @@ def flat_memory(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", type=Path, help="by default, an Inception V3 is built")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--burst", type=int, default=30, help="inputs in a round")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--burst", type=int, default=16, help="inputs in a round")
     args = parser.parse_args()
     print(f"on {jit.host().cpu}, with {jit.usable_cores()} cores")
     with tempfile.TemporaryDirectory() as folder:

@@ -16,6 +16,7 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -23,9 +24,7 @@ from networks import mobilenet_v2
 from torch.nn import functional
 
 import edgewise
-from edgewise import Builder, jit, ops
-from edgewise.engine.lowering import Setting
-from edgewise.engine.session import Session
+from edgewise import Builder, jit, kernels, ops
 from edgewise.ops.backward import WeightGradient
 from edgewise.training.learner import Learner, Method
 from edgewise.training.step import Times
@@ -137,28 +136,25 @@ def onert_step(model, args, folder):
 
 
 def inside_a_step(model, args):
-    """Backward over forward; and the share of a step that the biases' gradients would take in passes of their own.
+    """Backward over forward; and the share of a step that it saves to leave the biases' sums out of the kernels."""
+    method, (x, labels) = Method(batch_size=args.batch), batch_for(model, args.batch)
+    learners = [Learner(model, method, args.threads, None)]
+    with contextlib.ExitStack() as changes:  # with a cache of their own, since their descriptions are unchanged
+        cache = changes.enter_context(tempfile.TemporaryDirectory())
+        changes.enter_context(mock.patch.dict(os.environ, EDGEWISE_CACHE_DIR=cache))
+        for kind in (kernels.WeightGradient, kernels.DepthwiseWeightGradient):
+            changes.enter_context(mock.patch.object(kind, "_add_bias"))
+        learners.append(Learner(model, method, args.threads, None))
 
-    That bounds what they cost within the weight gradient's kernel, which has loaded the same numbers anyway.
-    """
-    learner, (x, labels) = (
-        Learner(model, Method(batch_size=args.batch), args.threads, None),
-        batch_for(model, args.batch),
-    )
-    steps, session = [Times() for _ in range(3 * args.rounds + 1)], Session(Setting(jit.host(), args.threads))
-    for times in steps:
-        learner.learn(learner.features([x]), [labels], RATE, times)
-    shapes = [node.operands[1].shape for node, *_ in learner.step.node_times if isinstance(node.op, WeightGradient)]
-    assert shapes, "the step has no weight gradient to time"
-    seconds = 0
-    for shape in set(shapes):
-        net = Builder()
-        summed = net.model(net.apply(ops.Sum(), net.input(shape), list(range(len(shape) - 1)))).graph
-        executable = session.load(summed, [np.ones(shape, np.float32)])
-        runs = [sum(each for _, each, _ in executable.run_timed()) for _ in range(9)]
-        seconds += statistics.median(runs) * shapes.count(shape)
-    whole = statistics.median(t.forward + t.backward + t.update for t in steps[1:])
-    return statistics.median(t.backward / t.forward for t in steps[1:]), seconds / whole
+    def step(learner):
+        """Its times, and the weight gradients' over everything else's, which drifts alike."""
+        learner.learn(learner.features([x]), [labels], RATE, times := Times())
+        own = sum(seconds for node, seconds, _ in learner.step.node_times if isinstance(node.op, WeightGradient))
+        return times, own / (times.forward + times.backward + times.update - own)
+
+    pairs = [[*map(step, learners)] for _ in range(5 * args.rounds + 1)][1:]
+    backward = statistics.median(times.backward / times.forward for (times, _), _ in pairs)
+    return backward, statistics.median((whole - without) / (1 + whole) for (_, whole), (_, without) in pairs)
 
 
 def figures(args):
@@ -180,7 +176,7 @@ def figures(args):
         yield "beside onert", "not measured; `pip install onert`", True
     backward, biases = inside_a_step(model, args)
     yield "backward over forward", f"{backward:.2f}x (bar 2.5)", backward <= 2.5
-    yield "biases' gradients", f"at most {biases:.1%} of a step (bar 2%)", biases < 0.02
+    yield "biases' gradients", f"{biases:.1%} of a step (bar 2%)", biases < 0.02
     for side in (3, 5):
         sizes = [(1, side), (side, side)]
         times = race([our_step(plain_network(*size), args) for size in sizes], args.rounds)

@@ -3,7 +3,8 @@
 from edgewise.kernels.binary import BinaryConvolution, PackSigns
 from edgewise.kernels.channel_sums import ChannelSums
 from edgewise.kernels.conv import Convolution
-from edgewise.kernels.depthwise import Depthwise, DepthwiseWeightGradient
+from edgewise.kernels.depthwise import Depthwise
+from edgewise.kernels.depthwise_gradient import DepthwiseWeightGradient
 from edgewise.kernels.elementwise import Elementwise, Lookup
 from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, Int8Epilogue, Int16Epilogue
 from edgewise.kernels.matmul import MatMul

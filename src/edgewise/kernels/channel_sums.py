@@ -7,10 +7,14 @@ from dataclasses import dataclass
 
 from edgewise.jit import F32, Expr, Function, Kernel, Pointer, at_most, multiply_add
 from edgewise.kernels.partition import blocks, share, vectors_of
+from edgewise.kernels.prefetch import Lookahead
+from edgewise.units import ceil_div
 
 ROWS_AT_ONCE = 16
 """Summed in registers before they join the totals, which also keeps rounding errors small."""
 VECTORS_AT_ONCE = 3
+AHEAD = 1024
+"""Elements, at least."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,14 @@ class ChannelSums(Kernel):
         first, stop = share(task, self.shares, self.rows)
         zero = f.constant(F32.vector(lanes), 0)
         for top in f.range(first, stop, ROWS_AT_ONCE):
+            band, turns = ROWS_AT_ONCE * self.channels, ROWS_AT_ONCE * ceil_div(self.channels, VECTORS_AT_ONCE * lanes)
+            ahead = Lookahead(f, [(x + top * self.channels + max(band, AHEAD), band) for x in (a, b)], turns)
             for channel, count in blocks(f, self.channels, VECTORS_AT_ONCE * lanes):
                 parts = [(channel + offset, length) for offset, length in vectors_of(count, lanes)]
                 centres = [[(centre + at).load(lanes, length) for centre in (p, q)] for at, length in parts]
                 sums = [(f.variable(zero), f.variable(zero)) for _ in parts]
                 for row in f.range(top, at_most(top + ROWS_AT_ONCE, stop)):
+                    ahead.turn()
                     for (at, length), middle, (plain, products) in zip(parts, centres, sums, strict=True):
                         left, right = (
                             (x + row * self.channels + at).load(lanes, length) - centre

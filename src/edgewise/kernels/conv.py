@@ -33,6 +33,7 @@ from edgewise.jit import (
 from edgewise.kernels.epilogue import Epilogue, load_bias
 from edgewise.kernels.partition import even_blocks, share, task_count
 from edgewise.kernels.patches import Patches
+from edgewise.kernels.prefetch import LINE
 from edgewise.kernels.rescale import Array
 from edgewise.kernels.tiles import UNROLLED, Tile
 from edgewise.ops import Sweep
@@ -47,7 +48,6 @@ MAX_OVERHANG = 0.03
 MAX_PREFETCHING_TILES = 48
 """With more tiles than this to a panel, the first one's wait for the weights hardly counts."""
 PREFETCH_BYTES = 4096
-LINE = 64
 
 
 class _Band(NamedTuple):

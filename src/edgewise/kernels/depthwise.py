@@ -29,12 +29,12 @@ from edgewise.jit import (
     Pointer,
     Type,
     at_most,
-    maximum,
     multiply_add,
     select,
 )
-from edgewise.kernels.epilogue import Epilogue, Int16Epilogue, load_bias
-from edgewise.kernels.partition import blocks_between, share, task_count
+from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, Int16Epilogue, load_bias
+from edgewise.kernels.partition import share, task_count
+from edgewise.kernels.prefetch import FAR_BYTES, Lookahead
 from edgewise.kernels.rescale import Array
 from edgewise.ops import Sweep, Window
 from edgewise.units import align, ceil_div
@@ -75,6 +75,10 @@ def reaches(sweep: Sweep, is_transposed: bool) -> list[Reach]:
 
     runs = ((list(starts), kind) for kind, starts in itertools.groupby(range(0, targets, size), describe))
     return [Reach(range(starts[0], starts[-1] + 1, size), *kind) for starts, kind in runs]
+
+
+def count_tiles(sweep: Sweep, is_transposed: bool) -> int:
+    return sum(len(reach.starts) for reach in reaches(sweep, is_transposed))
 
 
 @dataclass(frozen=True)
@@ -139,11 +143,27 @@ class Depthwise(Kernel):
         out, lines = Pointer.at(arguments[1], self.epilogue.element), scratch.of(I64)
         for row in f.range(*share(task, self.tasks, self.images * height)):
             count = self._find_lines(f, arguments, lines, row // height, row % height)
+            ahead = self._next_rows(f, arguments, row)
             for reach in reaches(self.window.columns, self.is_transposed):
                 for start in f.range(reach.starts.start, reach.starts.stop, reach.starts.step):
                     place = out + (row * width + start) * self.channels
                     for vector in f.count(self.vectors):
+                        ahead.turn()
                         self._tile(f, arguments, lines, count, place, vector, start, reach)
+
+    def _next_rows(self, f: Function, arguments: Pointer, row: Index) -> Lookahead:
+        """What the next row will be the first to touch: of the source, of the output, and of the gate."""
+        rows, element, ((height, width), (down, across)) = self.window.rows, self.epilogue.element, self.sizes
+        line, pitch, y = width * self.channels, across * self.channels, row % down
+        below = (
+            (y + rows.before) // rows.stride + 1 if self.is_transposed else y * rows.stride - rows.before + rows.span(1)
+        )
+        source = Pointer.at(arguments[0], element) + (row // down * height + below) * line
+        others = (1, 8) if isinstance(self.epilogue, FloatEpilogue) and self.epilogue.gate else (1,)
+        stretches = [(source, line * (1 if self.is_transposed else rows.stride))]
+        stretches += [(Pointer.at(arguments[i], element) + (row + 1) * pitch, pitch) for i in others]
+        is_far = self.images * max(height * line, down * pitch) * element.size > FAR_BYTES
+        return Lookahead(f, stretches * is_far, count_tiles(self.window.columns, self.is_transposed) * self.vectors)
 
     def _find_lines(self, f: Function, arguments: Pointer, lines: Pointer, image: Index, row: Index) -> Index:
         """List the address of each source row that this row reads, with its tap, and say how many there are."""
@@ -201,59 +221,3 @@ class Depthwise(Kernel):
 
     def _load(self, source: Pointer, count: int) -> Expr:
         return source.load(self.machine.lanes, count).to(self.product_type, unsigned=self.epilogue.is_unsigned)
-
-
-@dataclass(frozen=True)
-class DepthwiseWeightGradient(Kernel):
-    """A tile's dy stays in registers while each row of taps gathers its products. The bias is summed on the way.
-
-    A task is a share of the rows, for a range of channels. Arguments: x, dy, and the totals of dw and of db.
-    """
-
-    images: int
-    window: Window
-    channels: int
-    shares: int = 1
-    threads: int = 1
-
-    @functools.cached_property
-    def ranges(self) -> int:
-        vectors = ceil_div(self.channels, self.machine.lanes)
-        work = self.images * self.window.rows.outputs * self.window.columns.outputs * vectors * self.window.taps
-        return min(ceil_div(min(task_count(work, self.threads), self.threads), self.shares), vectors)
-
-    @property
-    def tasks(self) -> int:
-        return self.shares * self.ranges
-
-    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        rows, columns, lanes = self.window.rows, self.window.columns, self.machine.lanes
-        x, dy, dw, db = (Pointer.at(arguments[i], F32) for i in range(4))
-        part = task // self.ranges
-        dw, db = dw + part * (self.window.taps * self.channels), db + part * self.channels
-        vectors = share(task % self.ranges, self.ranges, ceil_div(self.channels, lanes))
-        for row in f.range(*share(part, self.shares, self.images * rows.outputs)):
-            top = f.index(row % rows.outputs * rows.stride - rows.before)
-            first = maximum(rows.dilation - 1 - top, 0) // rows.dilation
-            stop = at_most(maximum(rows.inputs - top + rows.dilation - 1, 0) // rows.dilation, rows.taps)
-            lines = x + (row // rows.outputs * rows.inputs + top) * (columns.inputs * self.channels)
-            for reach in reaches(columns, is_transposed=False):
-                for start in f.range(reach.starts.start, reach.starts.stop, reach.starts.step):
-                    for channel, count in blocks_between(f, *vectors, self.channels, lanes):
-                        place = dy + (row * columns.outputs + start) * self.channels + channel
-                        above = [(place + i * self.channels).load(lanes, count) for i in range(reach.pixels)]
-                        (db + channel).store(sum(above, (db + channel).load(lanes, count)), count)
-                        for y in f.range(first, stop):
-                            line = lines + (y * rows.dilation * columns.inputs + start * columns.stride) * self.channels
-                            totals = dw + y * (columns.taps * self.channels)
-                            self._add_row(totals + channel, line + channel, above, count, reach)
-
-    def _add_row(self, totals: Pointer, line: Pointer, above: list[Expr], count: int, reach: Reach) -> None:
-        lanes, sums = self.machine.lanes, dict[int, Expr]()
-        for offset in sorted(reach.inside):
-            x = (line + offset * self.channels).load(lanes, count)
-            for pixel, tap in reach.uses[offset]:
-                sums[tap] = multiply_add(x, above[pixel], sums[tap]) if tap in sums else x * above[pixel]
-        for tap, total in sums.items():
-            place = totals + tap * self.channels
-            place.store(place.load(lanes, count) + total, count)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from edgewise.jit import F32, Expr, Function, Index, Pointer, Type, Variable, multiply_add
 from edgewise.kernels.partition import vectors_of
+from edgewise.kernels.prefetch import Lookahead
 from edgewise.units import ceil_div
 
 MAX_TILE_ROWS = 8
@@ -54,13 +55,20 @@ class Side(NamedTuple):
 
 
 def multiply(
-    f: Function, left: Side, rows: Sequence[Index], right: Side, columns: int, depth: Index, element: Type = F32
+    f: Function,
+    left: Side,
+    rows: Sequence[Index],
+    right: Side,
+    columns: int,
+    depth: Index,
+    element: Type = F32,
+    ahead: Lookahead | None = None,
 ) -> list[list[Variable]]:
     """The sums for each row, given as its offset in the left side, and each vector of so many adjacent columns."""
     lanes, starts = f.machine.lanes, [left.start + row for row in rows]
     parts = vectors_of(columns, lanes)
     sums = [[f.variable(f.constant(element.vector(lanes), 0)) for _ in parts] for _ in rows]
-    for k in _unrolled(f, depth):
+    for k in _unrolled(f, depth, ahead):
         vectors = [right.widen((right.start + k * right.step + at).load(lanes, count)) for at, count in parts]
         for start, totals in zip(starts, sums, strict=True):
             factor = left.widen(start[k * left.step]).splat(lanes)
@@ -69,8 +77,10 @@ def multiply(
     return sums
 
 
-def _unrolled(f: Function, count: Index) -> Iterator[Index]:
+def _unrolled(f: Function, count: Index, ahead: Lookahead | None) -> Iterator[Index]:
     whole = count - count % UNROLLED
     for first in f.range(0, whole, UNROLLED):
         yield from (first + i for i in range(UNROLLED))
+        if ahead:
+            ahead.turn()
     yield from f.range(whole, count)

@@ -11,12 +11,14 @@ Arguments: x, dy, and the totals of dw and of db, each with a leading axis of sh
 """
 
 import functools
+import itertools
 from dataclasses import dataclass
 
 from edgewise.jit import F32, Expr, Function, Index, Pointer, Variable, at_most
 from edgewise.kernels.partition import blocks_between, share, task_count, vectors_of
 from edgewise.kernels.patches import Patches
-from edgewise.kernels.tiles import Side, Tile, multiply
+from edgewise.kernels.prefetch import LINE, Lookahead
+from edgewise.kernels.tiles import UNROLLED, Side, Tile, multiply
 from edgewise.units import align, ceil_div
 
 PANEL_BYTES = 16 * 1024
@@ -104,6 +106,8 @@ class WeightGradient(Patches):
             source = self.source(f, x, panel + self.panel_size, image, (top, bottom))
             above = dy + (image * rows.outputs + top) * (columns.outputs * self.out_channels)
             pixels = (bottom - top) * columns.outputs
+            next_rows = x + (image * rows.inputs + bottom * rows.stride) * (columns.inputs * self.in_channels)
+            ahead = self._next_band(f, next_rows, above + pixels * self.out_channels)
             for group in f.count(self.groups):
                 for first, width in blocks_between(f, *panels, self.vectors, self.tile.vectors):
                     corner = source + group * (self.in_channels // self.groups)
@@ -112,9 +116,22 @@ class WeightGradient(Patches):
                         channel += group * self.channels
                         totals = dw + (part * self.out_channels + channel) * self.depth
                         left, right = Side(above + channel, self.out_channels), Side(panel, width * self.machine.lanes)
-                        sums = multiply(f, left, range(height), right, right.step, pixels)
+                        for i, offset in itertools.product(range(height), range(0, right.step, LINE // F32.size)):
+                            (totals + i * self.depth + self._place(first) + offset).prefetch()
+                        sums = multiply(f, left, range(height), right, right.step, pixels, ahead=ahead)
                         self._add(f, totals, first, sums)
             self._add_bias(f, db + part * self.out_channels, above, pixels, task % (across * along))
+
+    def _next_band(self, f: Function, x: Pointer, dy: Pointer) -> Lookahead:
+        _, rows, columns = self.geometry
+        pixels, inputs = self.tallest * columns.outputs, self.tallest * rows.stride * columns.inputs
+        tiles = self.groups * ceil_div(self.channels, self.tile.rows) * ceil_div(self.vectors, self.tile.vectors)
+        turns = tiles // (self.cuts[0] * self.cuts[1]) * (pixels // UNROLLED)
+        return Lookahead(f, [(x, inputs * self.in_channels), (dy, pixels * self.out_channels)], turns)
+
+    def _place(self, vector: Index) -> Index:
+        """Among one output channel's weights."""
+        return vector // self.run_vectors * self.runs[1] + vector % self.run_vectors * self.machine.lanes
 
     def _pack(self, f: Function, panel: Pointer, source: Pointer, height: Index, vectors: list[Index]) -> None:
         (_, rows, columns), lanes = self.geometry, self.machine.lanes
@@ -130,10 +147,10 @@ class WeightGradient(Patches):
     def _add(self, f: Function, totals: Pointer, first: Index, sums: list[list[Variable]]) -> None:
         lanes, length = self.machine.lanes, self.runs[1]
         for i in range(len(sums[0])):
-            run, offset = (first + i) // self.run_vectors, (first + i) % self.run_vectors * lanes
+            offset = (first + i) % self.run_vectors * lanes
             count = at_most(length - offset, lanes) if length % lanes else lanes
             for channel, row in enumerate(sums):
-                place = totals + (channel * self.depth + run * length + offset)
+                place = totals + (channel * self.depth + self._place(first + i))
                 place.store(place.load(lanes, count) + row[i], count)
 
     def _add_bias(self, f: Function, totals: Pointer, above: Pointer, pixels: Index, block: Expr) -> None:
