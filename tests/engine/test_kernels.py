@@ -18,7 +18,7 @@ from edgewise.ops.recurrent import Squash
 
 from support.cases import ALL_CASES, Maker, build, seeds
 from support.cases.maker import CHANNELS
-from support.guarded import check_kernels, run_guarded
+from support.guarded import check_kernels, machine_with, run_guarded
 
 WIDTHS = [4, 8, 16]
 TILED = [
@@ -157,6 +157,15 @@ def test_matrices_are_transposed_by_blocks(dtype, lanes):
         model = m.net.model(m.net.apply(ops.Transpose(), m.input(shape), [0, 2, 1]))
         assert isinstance(lower(model.graph.nodes[0], Setting(jit.host(), 1))[0].kernel, kernels.Transpose)
         assert check_kernel(model, lanes)
+
+
+@pytest.mark.parametrize("lanes", WIDTHS)
+def test_a_large_output_is_streamed_where_it_is_aligned(lanes):
+    """Against the fence at its end, a buffer of this size does not start on a cache line, unless lanes fill one."""
+    m = Maker(0, "float32")
+    model = m.net.model(m.net.apply(ops.Mul(), m.input((2**21 // lanes + 1, lanes)), m.input((lanes,))))
+    assert lower(model.graph.nodes[0], Setting(machine_with(lanes), 2))[0].kernel.may_stream
+    assert check_kernel(model, lanes, threads=2)
 
 
 @pytest.mark.parametrize("lanes", WIDTHS)

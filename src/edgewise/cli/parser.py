@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import importlib.util
 from typing import Any, NoReturn
 
 from edgewise.errors import InputError
@@ -37,8 +36,6 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in VERBS:
-        if not importlib.util.find_spec(f"edgewise.cli.verbs.{name}"):
-            continue
         verb = importlib.import_module(f"edgewise.cli.verbs.{name}")
         added = verbs.add_parser(name, help=verb.HELP.partition("\n")[0], description=verb.HELP, allow_abbrev=False)
         added.add_argument("--json", action="store_true", help="print one JSON object instead of text")

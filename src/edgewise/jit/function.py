@@ -66,6 +66,10 @@ class Function:
         """The same without a result, or else the generated function at an address."""
         self.write(self._call(callee, "void", arguments))
 
+    def fence(self) -> None:
+        """Make streamed stores visible to other threads."""
+        self.invoke("llvm.x86.sse.sfence") if self.machine.is_x86 else self.write("fence release")
+
     def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
         """A counted loop. One that is known to run once, or never, leaves no loop behind."""
         if isinstance(start, int) and isinstance(stop, int) and start + step >= stop:

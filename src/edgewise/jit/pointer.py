@@ -65,6 +65,10 @@ class Pointer:
             value = value.shuffle(range(count))
         self.function.write(f"store {value}, {self}, align 1")
 
+    def stream(self, value: Expr) -> None:
+        """Store an aligned vector past the caches, which saves reading its line first. End with `Function.fence`."""
+        self.function.write(f"store {value}, {self}, align {value.lanes * value.type.size}, !nontemporal !{{i32 1}}")
+
     def gather(self, indices: Expr) -> Expr:
         """The element at each lane's index."""
         vector = self.function.constant(self.element.vector(indices.lanes), 0)

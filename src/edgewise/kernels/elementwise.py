@@ -3,12 +3,17 @@
 Arguments: the outputs, the inputs, and then the formula's own.
 """
 
+import math
 from dataclasses import dataclass
 
-from edgewise.jit import I8, Expr, Function, Kernel, Pointer, look_up
+from edgewise.jit import F32, I8, Expr, Function, Kernel, Pointer, look_up
 from edgewise.kernels.formulas import Formula
 from edgewise.kernels.partition import blocks
+from edgewise.kernels.prefetch import LINE
 from edgewise.kernels.strided import Walk
+
+STREAMED_BYTES = 8 * 2**20
+"""An output of this size will have left the caches before anything reads it."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,23 @@ class Elementwise(Kernel):
     def tasks(self) -> int:
         return self.walk.tasks(self.machine.lanes / self.formula.operations, self.threads)
 
+    @property
+    def may_stream(self) -> bool:
+        is_whole = self.walk.shape[-1] % self.machine.lanes == 0 and self.formula.element(0) == F32
+        return is_whole and self.formula.outputs == 1 and math.prod(self.walk.shape) * F32.size >= STREAMED_BYTES
+
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        if not self.may_stream:
+            self._walk(f, arguments, task, streams=False)
+            return
+        is_aligned = (arguments[0] % LINE).equals(0)
+        with f.when(is_aligned):
+            self._walk(f, arguments, task, streams=True)
+            f.fence()
+        with f.when(~is_aligned):
+            self._walk(f, arguments, task, streams=False)
+
+    def _walk(self, f: Function, arguments: Pointer, task: Expr, *, streams: bool) -> None:
         lanes, arrays = self.machine.lanes, len(self.walk.strides)
         pointers = [Pointer.at(arguments[i], self.formula.element(i)) for i in range(arrays)]
         outputs, inputs = pointers[: self.formula.outputs], pointers[self.formula.outputs :]
@@ -35,7 +56,8 @@ class Elementwise(Kernel):
                 pairs = zip(sources, repeated, strict=True)
                 results = compute(*((x + offset).load(lanes, count) if same is None else same for x, same in pairs))
                 for out, result in zip(outputs, results if isinstance(results, list) else [results], strict=True):
-                    (out + starts[0] + offset).store(result, count)
+                    place = out + starts[0] + offset
+                    place.stream(result) if streams else place.store(result, count)
 
 
 @dataclass(frozen=True)
