@@ -1,4 +1,4 @@
-"""The engine beside LiteRT (XNNPACK), taking turns in one process so that the machine's drift falls on both.
+"""The engine beside a file's own runtime, LiteRT or ONNX Runtime, and beside OpenVINO if that is installed.
 
 With no files named, it builds MobileNetV2 224 in float32 and int8. Exits 1 if any ratio is under the floor.
 """
@@ -7,55 +7,43 @@ import argparse
 import statistics
 import sys
 import tempfile
-import time
+from importlib.util import find_spec
 from pathlib import Path
 
-from ai_edge_litert.interpreter import Interpreter
 from networks import mobilenet_v2
+from racing import race
 
 import edgewise
 from edgewise import data, jit
+from edgewise.measure.other_runtimes import RUNTIMES
 
 FLOOR = 0.7
-ROUNDS, BURST = 8, 10
+ROUNDS, BURST = 8, 15
+HAS_OPENVINO = find_spec("openvino") and not find_spec("openvino_telemetry")
+"""Install it with --no-deps. With its telemetry package, it would report over the network."""
 
 
-def litert_runner(path, inputs, threads):
-    interpreter = Interpreter(str(path), num_threads=threads)
-    interpreter.allocate_tensors()
-    sources = [detail["index"] for detail in interpreter.get_input_details()]
-    results = [detail["index"] for detail in interpreter.get_output_details()]
+def openvino_runner(path, inputs, threads):
+    import openvino
 
-    def run():
-        for index, array in zip(sources, inputs, strict=True):
-            interpreter.set_tensor(index, array)
-        interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in results]
-
-    return run
-
-
-def race(runners):
-    """The median milliseconds of each."""
-    times = [[] for _ in runners]
-    for _ in range(ROUNDS):
-        for run, seconds in zip(runners, times, strict=True):
-            time.sleep(0.1)  # the other's threads stop spinning
-            run()
-            for _ in range(BURST):
-                start = time.perf_counter()
-                run()
-                seconds.append(time.perf_counter() - start)
-    return [statistics.median(seconds) * 1e3 for seconds in times]
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs)
 
 
 def compare(path, threads):
+    """Its speed against the fastest of the others."""
     model = edgewise.load(path)
     inputs = [data.random_array(value.type) for value in model.graph.inputs]
     engine = edgewise.compile(model, threads)
-    ours, theirs = race([lambda: engine.run(inputs), litert_runner(path, inputs, threads)])
-    print(f"{path.name:42}{threads:7}{ours:12.3f}{theirs:12.3f}{theirs / ours:8.2f}x", flush=True)
-    return theirs / ours
+    openers = [each.start for each in RUNTIMES.values() if each.format == model.format]
+    openers += [openvino_runner] if HAS_OPENVINO else []
+    ours, *theirs = race(
+        [lambda: engine.run(inputs), *(each(path, inputs, threads) for each in openers)], ROUNDS, BURST
+    )
+    times = "".join(f"{ms:12.3f}" for ms in (ours, *theirs))
+    print(f"{path.name:42}{threads:7}{times}{min(theirs) / ours:8.2f}x", flush=True)
+    return min(theirs) / ours
 
 
 def main():
@@ -68,7 +56,8 @@ def main():
             for dtype in ("float32", "int8"):
                 args.models.append(Path(folder, f"mobilenet_v2_224_{dtype}.tflite"))
                 edgewise.save(mobilenet_v2(dtype), args.models[-1])
-        print(f"{'on ' + jit.host().cpu:42}threads edgewise ms   LiteRT ms    speed")
+        columns = "".join(f"{title:>12}" for title in ("edgewise", "its runtime", *["OpenVINO"] * bool(HAS_OPENVINO)))
+        print(f"{'ms on ' + jit.host().cpu:42}threads{columns}    speed")
         ratios = [compare(path, threads) for path in args.models for threads in args.threads]
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x (floor {FLOOR})")
     return min(ratios) < FLOOR

@@ -13,7 +13,6 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -21,6 +20,7 @@ from unittest import mock
 import numpy as np
 import torch
 from networks import mobilenet_v2
+from racing import race
 from torch.nn import functional
 
 import edgewise
@@ -31,20 +31,6 @@ from edgewise.training.step import Times
 
 RATE = 1e-4
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-
-
-def race(runners, rounds, burst=3):
-    """The median milliseconds of each."""
-    times = [[] for _ in runners]
-    for _ in range(rounds):
-        for run, seconds in zip(runners, times, strict=True):
-            time.sleep(0.1)  # the other's threads stop spinning
-            run()
-            for _ in range(burst):
-                start = time.perf_counter()
-                run()
-                seconds.append(time.perf_counter() - start)
-    return [statistics.median(seconds) * 1e3 for seconds in times]
 
 
 def rebuilt(model, size, *, has_norms=False, has_softmax=False):

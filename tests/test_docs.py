@@ -27,3 +27,13 @@ def test_the_example_target_loads(tmp_path):
 def test_the_list_of_operators_is_current():
     page = runpy.run_path(DOCS.parent / "tools" / "operator_docs.py")["page"]()
     assert (DOCS / "operators.md").read_text() == page, "run `python tools/operator_docs.py`"
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in slugs, f"{page.name} links to {file}#{anchor}"

@@ -83,7 +83,7 @@ FAULTS = [
     (lambda patch: patch.setenv("OMP_PROC_BIND", "true"), "note", "unset OMP_PROC_BIND"),
     (lambda patch: patch.setenv("EDGEWISE_CACHE_DIR", __file__), "problem", "set EDGEWISE_CACHE_DIR"),
     (lambda patch: patch.setattr(doctor.CodeCache, "put", lambda *_: False), "problem", "set EDGEWISE_CACHE_DIR"),
-    (lambda patch: patch.setattr(environment, "version_of", lambda name: name != "ray"), "note", "edgewise[cluster]"),
+    (lambda patch: patch.setattr(environment, "version_of", lambda name: name != "ray"), "note", "pip install ray"),
     (lambda patch: patch.setattr(doctor, "yardsticks", pacing(2)), "note", "stop them"),
 ]
 

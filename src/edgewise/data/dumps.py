@@ -7,7 +7,7 @@ import numpy as np
 
 from edgewise.data.arrays import decode_arrays, holds_arrays
 from edgewise.errors import InputError, located
-from edgewise.files import read_file
+from edgewise.files import as_text, read_file
 from edgewise.graph import MAX_MEMORY, Array
 
 _LINE = re.compile(r"\b((?:op|operator|tensor|input|output)[ _]?\d{1,9}(?:[._]\d{1,4})?) *[:=](.*)", re.IGNORECASE)
@@ -34,7 +34,7 @@ def read_dump(path: Path) -> dict[str, Array | bytes]:
 
 def _text(content: bytes) -> str:
     """As a serial monitor saves it: perhaps in UTF-16, with colours, and with tabs or no-break spaces."""
-    text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+    text = as_text(content)
     return re.sub(r"[^\S\r\n]", " ", re.sub(r"\x1b\[[\d;]*m", "", text))
 
 

@@ -22,12 +22,12 @@ from edgewise.measure.yardsticks import CROWDED, yardsticks
 from edgewise.units import plural
 
 OPTIONAL = {
-    "onnxruntime": ("onnxruntime", "`bench --runtime onnxruntime`"),
-    "tflite-micro": ("micro", "trying models in TFLite Micro itself"),
-    "coremltools": ("coreml", "Core ML files"),
-    "ray": ("cluster", "pipelines over a cluster"),
+    "onnxruntime": "`bench --runtime onnxruntime`",
+    "tflite-micro": "trying models in TFLite Micro itself",
+    "coremltools": "Core ML files",
+    "ray": "pipelines over a cluster",
 }
-"""Packages, each with the extra that installs it and what it is for."""
+"""Packages, each with what it is for."""
 POOR_SCALING = 0.7
 """Under this share of one core's arithmetic for each thread, the cores are not whole ones."""
 
@@ -160,10 +160,9 @@ def _cache() -> Finding:
 def _packages(versions: dict[str, str | None]) -> Iterator[Finding]:
     present = [f"{name} {versions[name]}" for name in ("ai-edge-litert", *OPTIONAL) if versions[name]]
     yield Finding("Runtimes", "ok", ", ".join(present) or "none")
-    for name, (extra, use) in OPTIONAL.items():
+    for name, use in OPTIONAL.items():
         if not versions[name]:
-            remedy = f"run `pip install 'edgewise[{extra}]'`"
-            yield Finding("Runtimes", "note", f"{name} is absent; it is for {use}", remedy)
+            yield Finding("Runtimes", "note", f"{name} is absent; it is for {use}", f"run `pip install {name}`")
 
 
 def _speed(limits: Limits, single: Limits) -> Iterator[Finding]:

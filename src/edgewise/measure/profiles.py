@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from edgewise.errors import InputError, located
-from edgewise.files import read_file
+from edgewise.files import as_text, read_file
 from edgewise.graph import Graph
 from edgewise.units import plural
 
@@ -56,7 +56,7 @@ def _text(content: bytes) -> str:
     """Only digits and a few names matter, so a title in some other code page does no harm."""
     if content.startswith((b"PK", b"\xd0\xcf")):
         raise InputError("this is a workbook; save the sheet as CSV")
-    return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+    return as_text(content)
 
 
 def _rows(text: str) -> Iterator[Row]:

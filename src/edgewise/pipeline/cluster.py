@@ -33,7 +33,7 @@ def connected(address: str) -> Iterator[Callable[[int, Entry, Path, Runtime], St
     try:
         import ray
     except ImportError:
-        raise UnsupportedError("a cluster needs Ray; run `pip install 'edgewise[cluster]'`") from None
+        raise UnsupportedError("a cluster needs Ray; run `pip install ray`") from None
     if not address.strip():  # Ray would take that as leave to start an instance with its own defaults
         raise InputError(f"the cluster's address is empty; give HOST:PORT, auto or {LOCAL}")
     if ray.is_initialized():

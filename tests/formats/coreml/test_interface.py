@@ -169,7 +169,7 @@ def test_without_coremltools_the_error_names_the_extra():
     script = "import sys; sys.modules['coremltools'] = None; from edgewise.formats import coreml; coreml.decode(b'')"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert "UnsupportedError" in done.stderr
-    assert "edgewise[coreml]" in done.stderr
+    assert "pip install coremltools" in done.stderr
 
 
 @pytest.mark.parametrize("path", reference_files("*.mlmodel") + reference_files("*.mlpackage"))

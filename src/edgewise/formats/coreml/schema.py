@@ -79,7 +79,7 @@ def _model_class() -> Any:
     """Importing coremltools takes seconds, so its generated modules are imported alone, under another name."""
     installed = importlib.util.find_spec("coremltools")
     if installed is None or not installed.submodule_search_locations:
-        raise UnsupportedError("reading Core ML needs coremltools; run `pip install 'edgewise[coreml]'`")
+        raise UnsupportedError("reading Core ML needs coremltools; run `pip install coremltools`")
     package = importlib.machinery.ModuleSpec(_ALIAS, None, is_package=True)
     package.submodule_search_locations = [str(Path(each, "proto")) for each in installed.submodule_search_locations]
     sys.modules[_ALIAS] = importlib.util.module_from_spec(package)
