@@ -168,7 +168,7 @@ class Convolution(Patches):
         per_group, lanes = self.out_channels // self.groups, self.machine.lanes
         vectors = np.minimum(np.arange(self.group_panels * self.tile.vectors), self.group_vectors - 1)
         within = np.minimum(vectors[:, None] * lanes + np.arange(lanes), per_group - 1).ravel()
-        return (np.arange(self.groups)[:, None] * per_group + within).reshape(-1, lanes)
+        return np.asarray(np.arange(self.groups)[:, None] * per_group + within).reshape(-1, lanes)
 
     def pack_weights(self, weights: Array) -> Array:
         """From [out channels, height, width, channels of a group] to the order in which tiles read them."""

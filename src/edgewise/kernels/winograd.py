@@ -23,7 +23,7 @@ from edgewise.ops import Window
 from edgewise.units import align, ceil_div
 
 A, B = 0.625, 1.5
-"""With 0 and infinity, the points are these and their negatives. They lose under half of what 1 and 2 do to rounding."""
+"""With 0 and infinity, the points are these and their negatives. They round half as much as 1 and 2."""
 POINTS = {2: (0, 1, -1), 4: (0, A, -A, B, -B)}
 SCRATCH_BYTES = 224 * 1024
 """A block's transformed inputs and products stay in the second-level cache."""

@@ -81,7 +81,8 @@ def _packer(places: Array, setting: Setting) -> tuple[Kernel, Array]:
     machine, threads = setting.machine, setting.threads
     if places.all():
         if places.ndim == 3 and places.shape[2] % machine.lanes == 0 and (np.diff(places, axis=1) == 1).all():
-            return kernels.Interleave(machine, *places.shape, threads), places[:, 0] - 1
+            panels, length, width = places.shape
+            return kernels.Interleave(machine, panels, length, width, threads), places[:, 0] - 1
         if (taking := taker(places - 1, F32, setting))[0].length > 1:
             return taking
     return kernels.Gather(machine, kernels.Walk.over([places.size], [1]), threads), places
