@@ -108,8 +108,7 @@ class Int16Epilogue:
     def pack(self, channels: Array, bias: Array, multiplier: Multiplier | None) -> Array:
         if multiplier is None:
             raise TypeError("int16 sums need a multiplier")
-        mantissa, exponent = (np.broadcast_to(part, bias.shape) for part in multiplier)
-        factor, shift = np.minimum((mantissa + 2**15) >> 16, 2**15 - 1), np.maximum(15 - exponent, 1)
+        factor, shift = (np.broadcast_to(part, bias.shape) for part in multiplier.shortened())
         parts = (bias * 0, bias, bias.astype(np.int64) >> 32, factor, shift)
         return np.stack([part[channels].astype(np.int32) for part in parts], axis=1)
 

@@ -41,8 +41,12 @@ class Multiplier(NamedTuple):
 
     def apply_wide(self, x: Array) -> Array:
         """For 64-bit sums: the mantissa is cut to 16 bits, and the product is rounded once."""
-        short, shift = np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1), np.maximum(15 - self.exponent, 1)
+        short, shift = self.shortened()
         return wrap32((x * short + (1 << shift - 1)) >> shift)
+
+    def shortened(self) -> tuple[Array, Array]:
+        """A mantissa of 16 bits, and the shift to the right that goes with it."""
+        return np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1), np.maximum(15 - self.exponent, 1)
 
     def shifted(self, count: Array | int) -> "Multiplier":
         """The factor times 2**count."""

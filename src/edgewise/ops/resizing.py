@@ -13,7 +13,7 @@ from edgewise.ops.fixedpoint import round_half_away, shift_right
 if TYPE_CHECKING:
     from edgewise.ops.algebra import Term
 
-_FRACTION_BITS = 10
+FRACTION_BITS = 10
 """Of a position, in the integer method."""
 
 
@@ -73,7 +73,7 @@ class ResizeBilinear(Resize):
         return [(before.astype(np.intp), 1 - share), (after.astype(np.intp), share)]
 
     def fixed_taps(self, inputs: int, outputs: int) -> list[tuple[Array, Array]]:
-        one, (source, target) = 1 << _FRACTION_BITS, self.spans(inputs, outputs)
+        one, (source, target) = 1 << FRACTION_BITS, self.spans(inputs, outputs)
         step = (one * source + target // 2) // target
         places = np.arange(outputs) * step + (step // 2 - one // 2) * self.half_pixel_centers
         before, after = np.clip(places // one, 0, inputs - 1), np.clip(-(-places // one), 0, inputs - 1)
@@ -90,7 +90,7 @@ class ResizeBilinear(Resize):
             )
         )
         if is_fixed:
-            total = shift_right(total, 2 * _FRACTION_BITS)
+            total = shift_right(total, 2 * FRACTION_BITS)
         elif x.dtype.is_integer:
             total = np.floor(total + np.float32(0.5))
         return total.astype(out.dtype.numpy)

@@ -92,9 +92,8 @@ def taker(places: Array, element: Type, setting: Setting) -> tuple[kernels.Take,
     """The kernel that takes the elements at these places in the longest runs, with its table."""
     places = places.ravel()
     length = int(np.gcd.reduce(np.flatnonzero(np.diff(places) != 1) + 1, initial=places.size))
-    return kernels.Take(setting.machine, places.size // length, length, element, setting.threads), places[
-        ::length
-    ].copy()
+    starts = places[::length].copy()
+    return kernels.Take(setting.machine, len(starts), length, element, setting.threads), starts
 
 
 def number_format(*values: Value) -> DType | None:

@@ -5,8 +5,7 @@ import numpy as np
 from edgewise import kernels, ops
 from edgewise.engine.lowering.launch import BYTES, Launch, Setting, element_of, lowers
 from edgewise.graph import DType, Node
-
-FRACTION_BITS = 20
+from edgewise.ops.resizing import FRACTION_BITS
 
 
 @lowers(ops.ResizeBilinear)
@@ -21,5 +20,5 @@ def bilinear(op: ops.ResizeBilinear, node: Node, setting: Setting) -> list[Launc
         ]
         tables.append(np.stack([*words[0], *words[1]], axis=1).astype(np.int32))
     shapes = x.shape, out.shape[1:3]
-    kernel = kernels.Bilinear(setting.machine, *shapes, element_of(x), FRACTION_BITS * is_fixed, setting.threads)
+    kernel = kernels.Bilinear(setting.machine, *shapes, element_of(x), 2 * FRACTION_BITS * is_fixed, setting.threads)
     return [Launch(kernel, (x, out, *tables))]
