@@ -41,11 +41,13 @@ def is_fill_needless(pad: Node, readers: Sequence[Node], producers: Mapping[Valu
 def _is_nonnegative(x: Value, producers: Mapping[Value, Node]) -> bool:
     pending, seen = [x], {x}
     while pending:
-        if (node := producers.get(pending.pop())) is None:
+        if (node := producers.get(pending.pop())) is None or not node.operands:
             return False
         if activation_of(node.op) in _RECTIFIED or isinstance(node.op, ops.Relu | ops.Relu6):
             continue
-        if not isinstance(node.op, ops.Pool | ops.Concat | ops.Reshaping | ops.Transpose | ops.Resize):
+        if (pad := producers.get(node.operands[0])) and is_ignored_by(pad, node):
+            node = pad
+        elif node.operands_as(Role.FILL) or not (node.op.moves_data or isinstance(node.op, ops.Pool | ops.Resize)):
             return False
         sources = set(node.operands_as(Role.DATA)) - seen
         pending += sources

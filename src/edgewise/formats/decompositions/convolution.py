@@ -1,14 +1,13 @@
 """Convolution of [N, C, ...] over one, two or three spatial axes."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from edgewise import ops
 from edgewise.errors import UnsupportedError
-from edgewise.formats.decompositions.axes import along, from_images, move_axis, reshape, to_images, transpose
+from edgewise.formats.decompositions.axes import concat, from_images, move_axis, reshape, to_images, transpose
 from edgewise.formats.decompositions.geometry import Plane, Stepping, require_spatial
-from edgewise.formats.decompositions.slicing import pad, slice_axes, split
+from edgewise.formats.decompositions.slicing import pad, slice_axes
 from edgewise.graph import Value
 from edgewise.ops import Builder
 from edgewise.ops.common import require
@@ -74,22 +73,27 @@ def _planar(net: Builder, weights: Value) -> Value:
 def _convolve_volume(
     net: Builder, x: Value, weights: Value, bias: Value | None, window: Sequence[Stepping], groups: int
 ) -> Value:
-    """The sum of a 2-D convolution for each tap along the depth, with the depth taken into the batch."""
-    depth, *plane = window
+    """A 2-D convolution of each frame, with the frames that the depth's taps see joined along the channels."""
+    depth, rows, columns = window
     if depth.taps > MAX_PIECES:
         raise UnsupportedError(f"its kernel depth is over the limit of {MAX_PIECES}")
-    count, channels, outputs = x.shape[0], x.shape[1], depth.outputs(x.shape[2])
-    x = move_axis(net, pad(net, x, [(0, 0), (0, 0), depth.pads, (0, 0), (0, 0)]), 2, 1)
-    sums = []
-    for tap, filters in enumerate(split(net, weights, [1] * depth.taps, 2)):
-        first = tap * depth.dilation
-        seen = slice_axes(net, x, {1: slice(first, first + (outputs - 1) * depth.stride + 1, depth.stride)})
-        seen = reshape(net, seen, (count * outputs, channels, *x.shape[3:]))
-        filters = reshape(net, filters, (*weights.shape[:2], *weights.shape[3:]))
-        sums.append(convolve(net, seen, filters, None, plane, groups))
-    total = functools.reduce(functools.partial(net.apply, ops.Add()), sums)
-    total = move_axis(net, reshape(net, total, (count, outputs, *total.shape[1:])), 1, 2)
-    return total if bias is None else net.apply(ops.Add(), total, along(net, bias, 1, total.rank))
+    (count, channels, frames, height, width), filters = x.shape, weights.shape[0]
+    outputs, x = depth.outputs(frames), move_axis(net, x, 1, -1)
+    if all((step.taps, step.stride, step.pads) == (1, 1, (0, 0)) for step in (rows, columns)):
+        columns_of_frames = move_axis(net, reshape(net, x, (count, frames, height * width, channels)), -1, 1)
+        y = convolve(net, columns_of_frames, reshape(net, weights, weights.shape[:4]), bias, [depth, rows], groups)
+        sizes: Sequence[int] = height, width
+    else:
+        x = pad(net, reshape(net, x, (count, frames, height * width, channels)), [(0, 0), depth.pads, (0, 0), (0, 0)])
+        starts, reach = range(0, depth.span, depth.dilation), (outputs - 1) * depth.stride + 1
+        seen = (slice_axes(net, x, {1: slice(first, first + reach, depth.stride)}) for first in starts)
+        by_group = (-1, groups, channels // groups) if groups > 1 else (count * outputs, height, width, channels)
+        joined = concat(net, [reshape(net, each, by_group) for each in seen], -1)
+        images = move_axis(net, reshape(net, joined, (count * outputs, height, width, depth.taps * channels)), -1, 1)
+        planar = reshape(net, move_axis(net, weights, 2, 1), (filters, -1, rows.taps, columns.taps))
+        y = convolve(net, images, planar, bias, [rows, columns], groups)
+        sizes = y.shape[2:]
+    return move_axis(net, reshape(net, move_axis(net, y, 1, -1), (count, outputs, *sizes, filters)), -1, 1)
 
 
 def _convolve_dilated_input(

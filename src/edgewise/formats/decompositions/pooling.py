@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise import ops
-from edgewise.formats.decompositions.axes import from_images, move_axis, to_images
+from edgewise.formats.decompositions.axes import from_images, move_axis, reshape, to_images
 from edgewise.formats.decompositions.geometry import Plane, Stepping, require_spatial
 from edgewise.formats.decompositions.slicing import pad, require_tabulable
 from edgewise.graph import Array, Operator, Value
@@ -74,19 +74,40 @@ def lowest(x: Value) -> float:
 
 
 def _is_planar(window: Sequence[Stepping]) -> bool:
-    return len(window) <= 2 and all(step.span == step.taps > max(step.pads) for step in window)
+    return len(window) <= 3 and all(step.span == step.taps > max(step.pads) for step in window)
 
 
 def _pool_plane(net: Builder, x: Value, kind: type[ops.Pool], window: Sequence[Stepping]) -> Value:
+    if len(window) == 3:
+        return _pool_volume(net, x, kind, window)
     plane, images = Plane.of(window), to_images(net, x)
     op = kind(size=plane.size, stride=plane.stride, padding=plane.padding(images.shape[1:3]))
     return from_images(net, net.apply(op, images), x.rank)
+
+
+def _pool_volume(net: Builder, x: Value, kind: type[ops.Pool], window: Sequence[Stepping]) -> Value:
+    """A box is separable: each frame is pooled as an image, and then the frames as the rows of one."""
+    (count, channels, frames, height, width), (depth, *plane) = x.shape, window
+
+    def pooled(volume: Value, shape: Sequence[int], steps: Sequence[Stepping]) -> Value:
+        images = reshape(net, volume, shape)
+        if all(step.taps == step.stride == 1 for step in steps):
+            return images
+        return move_axis(net, _pool_plane(net, move_axis(net, images, -1, 1), kind, steps), 1, -1)
+
+    flat = pooled(move_axis(net, x, 1, -1), (count * frames, height, width, channels), plane)
+    deep = pooled(flat, (count, frames, math.prod(flat.shape[1:3]), channels), [depth, Stepping()])
+    return move_axis(net, reshape(net, deep, (*deep.shape[:2], *flat.shape[1:])), -1, 1)
 
 
 def _reduce_windows(net: Builder, x: Value, reduction: Operator, window: Sequence[Stepping], fill: float) -> Value:
     """A box is separable, so one axis is done at a time."""
     for axis, step in enumerate(window, 2):
         seen = positions(x.shape[axis], step)
-        x = pad(net, x, [step.pads if i == axis else (0, 0) for i in range(x.rank)], fill=fill)
+        is_real = (seen >= step.before) & (seen < step.before + x.shape[axis])
+        if fill and is_real.any(1).all():  # a maximum may see an element twice, and then needs no infinite padding
+            seen = np.where(is_real, seen, np.where(is_real, seen, -1).max(1, keepdims=True)) - step.before
+        else:
+            x = pad(net, x, [step.pads if i == axis else (0, 0) for i in range(x.rank)], fill=fill)
         x = net.apply(reduction, net.apply(ops.Gather(axis=axis), x, seen), [axis + 1])
     return x
