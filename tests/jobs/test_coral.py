@@ -84,9 +84,17 @@ def test_a_version_that_is_higher_than_needed_is_lowered(tmp_path):
 
 
 def test_an_operator_without_an_old_form_stays_a_no(tmp_path):
-    path = saved(tmp_path, lambda n, x: n.apply(ops.Gelu(), x, quantization=GRID))
+    path = saved(tmp_path, lambda n, x: n.apply(ops.Sign(), n.apply(ops.Dequantize(), x)))
     assert not edgewise.fit(path, "edgetpu", tmp_path / "fitted.tflite").fits
     assert edgewise.check(path, "raspberry-pi-4").fits
+
+
+@pytest.mark.parametrize("target", ["edgetpu", "stm32h743"])
+def test_gelu_is_approximated_where_it_is_missing(tmp_path, target):
+    path = saved(tmp_path, lambda n, x: n.apply(ops.Gelu(), x, quantization=GRID))
+    result = edgewise.fit(path, target, tmp_path / "fitted.tflite")
+    assert result.fits and not result.before.fits and "GELU" in result.rewrite.repairs[0].summary
+    assert set(versions(result.output)) == {"MUL", "LOGISTIC"} and result.rewrite.deviation.relative < 0.02
 
 
 @pytest.mark.parametrize(("is_rectified", "kind"), [(True, "PAD"), (False, "CONCATENATION")])

@@ -9,7 +9,8 @@ from PIL import Image
 
 import edgewise
 from edgewise import Builder, EdgewiseError, ops
-from edgewise.formats.preprocessing import KEY, Preprocessing, recorded
+from edgewise.data.preprocessing import Preprocessing
+from edgewise.formats.preprocessing import KEY, recorded
 from edgewise.graph import Value
 
 FLAGS = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25), "bgr": True}

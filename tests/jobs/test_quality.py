@@ -49,14 +49,16 @@ def detector(form):
 def in_litert(path, rows):
     runtime = Interpreter(str(path))
     runtime.allocate_tensors()
-    (x,), (y,), outputs = runtime.get_input_details(), runtime.get_output_details(), []
+    (x,), outputs = runtime.get_input_details(), []
     for row in rows:
         if (grid := x["quantization"])[0]:
             row = np.clip(np.round(row / grid[0]) + grid[1], np.iinfo(x["dtype"]).min, np.iinfo(x["dtype"]).max)
         runtime.set_tensor(x["index"], row[None].astype(x["dtype"]))
         runtime.invoke()
-        scale, zero = y["quantization"]
-        outputs.append((runtime.get_tensor(y["index"]).ravel().astype(np.float64) - zero) * (scale or 1))
+        pieces = ((runtime.get_tensor(y["index"]), *y["quantization"]) for y in runtime.get_output_details())
+        outputs.append(
+            np.concatenate([(y.ravel().astype(np.float64) - zero) * (scale or 1) for y, scale, zero in pieces])
+        )
     return np.array(outputs)
 
 
@@ -70,7 +72,12 @@ def pasted(text):
 
 
 @pytest.mark.parametrize(
-    ("form", "verb"), [("nested", "quantize"), ("doubled", "fit -t tflm-host --io int8"), ("scaled", "fit -t rp2040")]
+    ("form", "verb"),
+    [
+        ("nested", "quantize"),
+        ("doubled", "fit -t tflm-host --io int8 --remedies widen"),
+        ("scaled", "fit -t rp2040 --remedies none"),
+    ],
 )
 def test_lost_scores_are_a_no_and_the_remedy_brings_them_back(form, verb, command):
     detector(form)
@@ -88,7 +95,7 @@ def test_python_says_the_same_and_the_limit_can_be_raised():
     detector("nested")
     result = edgewise.quantize("m.tflite", X, "q.tflite")
     assert not result.passes and result.quality.fault.kind == "CONCATENATION" and Path("q.tflite").exists()
-    fitted = edgewise.fit("m.tflite", "tflm-host", "f.tflite", data=X)
+    fitted = edgewise.fit("m.tflite", "tflm-host", "f.tflite", data=X, remedies=())
     assert fitted.after.fits and not fitted.fits
     assert edgewise.fit("m.tflite", "tflm-host", "f.tflite", data=X, max_error="500%").fits
 

@@ -11,7 +11,8 @@ from PIL import Image
 import edgewise
 from edgewise import Builder, formats, ops
 from edgewise.conversion.writer import simplified, written
-from edgewise.data.samples import PixelFormat, open_samples
+from edgewise.data.preprocessing import PixelFormat
+from edgewise.data.samples import open_samples
 from edgewise.errors import InputError
 from edgewise.graph import DType, OutputScale
 from edgewise.quantization import quantizer
@@ -38,7 +39,7 @@ def out(tmp_path):
 def interpreted(monkeypatch):
     """Calibration on the references, for tests of many shapes, each of which the engine would have to compile."""
 
-    def watcher(graph, values, threads):
+    def watcher(graph, values, threads, resets=False):
         return lambda inputs: ops.interpret(type(graph)(graph.inputs, list(values), graph.nodes), inputs)
 
     monkeypatch.setattr(quantizer, "watcher", watcher)

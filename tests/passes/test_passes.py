@@ -84,4 +84,4 @@ def test_whatever_cell_training_unrolls_converts_too(op, tmp_path):
     inputs = inputs_for(model)
     expected = ops.interpret(model.graph, inputs)
     assert_agree(runtimes.micro((tmp_path / "cell.tflite").read_bytes(), inputs, len(expected)), expected)
-    assert_agree(ops.interpret(unroll(model.graph, for_training=True), inputs), expected)
+    assert_agree(ops.interpret(unroll(model.graph), inputs), expected)

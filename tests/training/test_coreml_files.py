@@ -7,8 +7,9 @@ from training.tiny import class_folders, noise, pictures
 
 import edgewise
 from edgewise import formats
+from edgewise.data.preprocessing import Preprocessing
 from edgewise.formats.labels import labels_of
-from edgewise.formats.preprocessing import KEY, Preprocessing, recorded, with_record
+from edgewise.formats.preprocessing import KEY, recorded, with_record
 from edgewise.training.heads import with_head
 
 OLD = ["cat", "dog", "fox"]

@@ -199,7 +199,7 @@ def test_a_gradient_matches_finite_differences(op, operands):
 @pytest.mark.parametrize(("op", "operands"), named(RECURRENT))
 def test_an_unrolled_layer_has_the_gradient_of_the_whole_one(op, operands):
     graph, rng = built(op, operands), np.random.default_rng(0)
-    assert_matches_differences(graph, drawn(operands, rng), rng, unroll(graph, for_training=True))
+    assert_matches_differences(graph, drawn(operands, rng), rng, unroll(graph))
 
 
 @settings(max_examples=15)

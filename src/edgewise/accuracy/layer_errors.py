@@ -14,6 +14,7 @@ import numpy as np
 from edgewise import ops
 from edgewise.accuracy.matching import Matcher
 from edgewise.accuracy.pairing import Pairing
+from edgewise.data.streams import Run
 from edgewise.errors import EdgewiseError
 from edgewise.graph import Array, DType, Graph, Node, OutputScale, TensorType, Value
 from edgewise.ops.common import quantize
@@ -21,7 +22,7 @@ from edgewise.ops.qparams import Range, bias_qparams, range_of
 from edgewise.passes.dequantize import dequantize
 from edgewise.quantization.calibration import ANY, effective_ranges, watcher
 from edgewise.quantization.parts import joined_parts
-from edgewise.verify.metrics import RelativeError, Run, in_reals, real
+from edgewise.verify.metrics import RelativeError, in_reals, real
 
 _SAME_SCALE = 0.01
 _MOST_COMPILED = 1000
@@ -86,7 +87,10 @@ def measure_layers(
 ) -> list[TensorStats]:
     """For the graph's inputs, and then each tensor that it computes."""
     reference, graph = pairing.reference, pairing.graph
-    (theirs, run_reference), (ours, run) = _watching(reference, threads), _watching(graph, threads)
+    (theirs, run_reference), (ours, run) = (
+        _watching(reference, threads, pairing.resets),
+        _watching(graph, threads, pairing.resets),
+    )
     twins = {node: _Twin(node) for node in graph.nodes}
     effective = effective_ranges(graph)
     joined = dict(zip(theirs, joined_parts(reference, theirs), strict=True))
@@ -167,7 +171,7 @@ def _only_moves(node: Node) -> bool:
     return node.op.is_selection or node.op.is_format_change
 
 
-def _watching(graph: Graph, threads: int) -> tuple[list[Value], Run]:
+def _watching(graph: Graph, threads: int, resets: bool) -> tuple[list[Value], Run]:
     values = [
         value
         for value in dict.fromkeys([*graph.inputs, *graph.producers()])
@@ -178,7 +182,10 @@ def _watching(graph: Graph, threads: int) -> tuple[list[Value], Run]:
     watched = replace(graph, outputs=values)
     is_long = len(graph.nodes) > _MOST_COMPILED
     return values, in_reals(
-        partial(ops.Interpreter().run, watched) if is_long else watcher(graph, values, threads), watched
+        partial(ops.interpret if resets else ops.Interpreter().run, watched)
+        if is_long
+        else watcher(graph, values, threads, resets=resets),
+        watched,
     )
 
 

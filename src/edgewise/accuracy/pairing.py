@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgewise.data.streams import Run
 from edgewise.errors import InputError
 from edgewise.graph import Array, Graph, Shape, Value
 from edgewise.passes.cancel_transposes import Order
 from edgewise.passes.relayout import channel_moves
-from edgewise.verify.metrics import RelativeError, Run
+from edgewise.verify.metrics import RelativeError
 
 _MAX_TRIALS = 8
 
@@ -22,8 +23,9 @@ class Link(NamedTuple):
     position: int
     order: Order
 
-    def fetch(self, arrays: Sequence[Array], shape: Shape) -> Array:
-        return arrays[self.position].transpose(self.order).reshape(shape)
+    def fetch(self, arrays: Sequence[Array], shape: Shape | None) -> Array:
+        moved = arrays[self.position].transpose(self.order)
+        return moved if shape is None else moved.reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Pairing:
     """For each of the graph's, the reference's."""
     outputs: dict[int, Link]
     """For each of the reference's that has one, the graph's."""
+    resets: bool = False
+    """Each run starts from a cleared state."""
 
     def feed(self, inputs: Sequence[Array]) -> list[Array]:
         return [link.fetch(inputs, value.shape) for link, value in zip(self.inputs, self.graph.inputs, strict=True)]

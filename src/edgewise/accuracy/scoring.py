@@ -30,6 +30,7 @@ class ClassScore:
     precision: float | None
     recall: float | None
     iou: float | None
+    average_precision: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Mistake:
     expected: str | None
     predicted: str | None
     error: float
-    """How far the wrong class's score leads the right one's; or the share of wrong pixels; or the RMS error."""
+    """How far the wrong class's score leads the right one's; or the share of wrong pixels; or the RMS error.
+    For a detector, the objects that it missed."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Evaluation:
     task: Task
     samples: int
     accuracy: float | None = None
-    """The share of the samples, or of the pixels, that get the right class."""
+    """The share of the samples, or of the pixels, that get the right class. Or the mAP at IoU 0.5 to 0.95."""
     interval: tuple[float, float] | None = None
     """Wilson's 95% confidence interval for a classifier's accuracy."""
     top5: float | None = None
@@ -74,6 +76,8 @@ class Evaluation:
     mistakes: tuple[Mistake, ...] = ()
     """The worst first."""
     preprocessing: Preprocessing | None = None
+    map50: float | None = None
+    """A detector's mean average precision at IoU 0.5. None for FOMO, whose cells are matched by their centers."""
 
 
 class Scorer:

@@ -13,8 +13,8 @@ from edgewise.graph import Array, Value
 from edgewise.units import format_shape
 from edgewise.verify.metrics import holds_indices
 
-Task = Literal["classification", "segmentation", "regression"]
-TASKS: tuple[Task, ...] = ("classification", "segmentation", "regression")
+Task = Literal["classification", "segmentation", "regression", "detection"]
+TASKS: tuple[Task, ...] = ("classification", "segmentation", "regression", "detection")
 _PROBED = 2**22
 """So many of the targets' elements show what kind they are."""
 
@@ -60,13 +60,13 @@ def reading_of(output: Value, targets: Array, task: Task | None, *, channels_las
 
 def class_numbers(classes: Sequence[str], labels: Sequence[str] | None, count: int) -> tuple[list[int], str | None]:
     """The model's number for each of the data's classes, and a warning if that may be wrong."""
-    for spelled in (str, _plain):
+    for spelled in (str, plain_name):
         known = [*map(spelled, labels or ())]
         if all(known.count(spelled(name)) == 1 for name in classes):
             return [known.index(spelled(name)) for name in classes], None
-    if any(_plain(name) in known and known.index(_plain(name)) != i for i, name in enumerate(classes)):
+    if any(plain_name(name) in known and known.index(plain_name(name)) != i for i, name in enumerate(classes)):
         # Sorted order would contradict the names that do match.
-        stray = next(name for name in classes if known.count(_plain(name)) != 1)
+        stray = next(name for name in classes if known.count(plain_name(name)) != 1)
         raise InputError(f"its class '{stray}' is not exactly one of the model's labels; rename it, or give --labels")
     numbers = [int(name) for name in classes if re.fullmatch(r"[0-9]{1,9}", name)]
     are_numbers = len(set(numbers)) == len(classes) and max(numbers) < count
@@ -85,5 +85,5 @@ def class_numbers(classes: Sequence[str], labels: Sequence[str] | None, count: i
     )
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from edgewise import formats, ops
 from edgewise.devices import Assessment, Target, Toolchain, find_target, toolchain_for
 from edgewise.files import PathLike
+from edgewise.formats.state import likely_state
+from edgewise.formats.usage import usage_of
 from edgewise.graph import DType, Model, Node, Role
 from edgewise.passes.integer_io import integer_ends
 from edgewise.repairs.loading import is_repairable
@@ -159,7 +161,9 @@ def _on_ram(found: Assessment, model: Model, *, is_fitted: bool) -> Iterator[str
 
 
 def _compile_command(found: Assessment, model: Model, toolchain: Toolchain) -> str | None:
-    if model.path is None or (model.source and model.source.is_resized):  # the compiler would see another model
+    if model.path is None or (
+        model.source and (model.source.is_resized or model.source.cut_by)
+    ):  # the compiler would see another model
         return None
     words = toolchain.compile_command(found, _as_argument(model.path))
     return shlex.join(words) if words else None
@@ -174,6 +178,14 @@ def fit_command(model: Model, request: Request, *flags: str, keeps_format: bool 
         words += [] if size is None else [flag, str(size)]
     for value in model.graph.inputs if model.source.is_resized else ():
         words.append(f"--shape={value.name}={format_shape(value.shape)}")
+    words += [
+        *model.source.cut_by,
+        *(
+            f"--state={x}={y}"
+            for x, y in (usage_of(model).state or likely_state(model.graph)).items()
+            if "--data" in flags
+        ),
+    ]
     is_elsewhere = path.is_absolute() or ".." in path.parts  # and so perhaps not the user's to write in
     suffix = formats.suffix_of(model) if keeps_format else ".tflite"
     output = (Path() if is_elsewhere else path.parent) / f"{path.stem}.fitted{suffix}"

@@ -1,39 +1,48 @@
 """Assessing a model as if it were converted to TFLite, or quantized, in the terms of the user's own file."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from edgewise import formats, passes
-from edgewise.conversion.writer import simplified
 from edgewise.devices import Assessment, Miss, Obstacle, OperatorRef
 from edgewise.devices.accelerated import FOLDED
 from edgewise.devices.findings import Block
 from edgewise.formats.tflite.draft import STAND_IN, SizingModel, draft
-from edgewise.graph import DType, Model, Source
+from edgewise.graph import DType, Graph, Model, Node, Source
+from edgewise.passes.recurrence import Form, cell_of
 from edgewise.quantization.assign_formats import assign_formats
-from edgewise.quantization.canonicalize import canonicalize
-from edgewise.quantization.precision import choose_precision
+from edgewise.quantization.canonicalize import canonical
+from edgewise.quantization.precision import Precision, cell_precision, choose_precision
+from edgewise.quantization.recurrent import filled_in
 from edgewise.quantization.requantize import requantize
 from edgewise.units import plural
 
 _ANY_RANGE = -8.0, 8.0
 
 
-def quantized_draft(model: Model) -> SizingModel:
-    """With the operators and weights that `quantize` would write. No data gave its scales, so it must not be run."""
-    graph = canonicalize(simplified(model))
-    precision = choose_precision(graph, DType.INT8, None, (), ())
-    skeleton = assign_formats(graph, precision.formats, precision.interface)
+def quantized_draft(simple: Graph, forms: Sequence[Form] = (), *, has_gelu: bool = False) -> SizingModel:
+    """With the operators and weights that `fit` would write. No data gave its scales, so it must not be run."""
+    graph, _ = canonical(simple, has_gelu=has_gelu, has_erf=False, forms=forms)
+
+    def cell(node: Node, dtype: DType) -> Graph:
+        return _with_any_scales(step := cell_of(node), cell_precision(step, dtype))
+
+    quantized = _with_any_scales(graph, choose_precision(graph, DType.INT8, None, (), ()))
+    return draft(filled_in(quantized, graph, forms, cell, lambda _: _ANY_RANGE[1]))
+
+
+def _with_any_scales(graph: Graph, precision: Precision) -> Graph:
+    skeleton = assign_formats(graph, precision)
     ranges = {value: _ANY_RANGE for value in skeleton.meanings if value.dtype.is_integer}
-    return draft(Model(requantize(skeleton.graph, skeleton.constants, ranges).with_callees()))
+    return requantize(skeleton.graph, skeleton.constants, ranges)
 
 
 def in_terms_of(
     model: Model, source: Source, found: Assessment, converted: SizingModel, *, is_quantized: bool
 ) -> Assessment:
     """`found` is about the draft. Operators get the positions and names that they have in the model."""
-    terms = _Terms(converted, len(model.graph.nodes))
+    terms = _Terms(converted, model)
     causes = {terms.located(at).index for miss in found.misses for at in miss.operators}
     form = " ".join(["int8"] * is_quantized + ["TFLite"] * (source.format != "tflite"))
     return replace(
@@ -55,19 +64,23 @@ def in_terms_of(
 
 
 class _Terms:
-    def __init__(self, converted: SizingModel, count: int) -> None:
-        self.origins, self.count = converted.origins, count
+    def __init__(self, converted: SizingModel, model: Model) -> None:
+        count, graphs = len(model.graph.nodes), converted.model.graphs
+        self.origins, self.count, self.graphs = converted.origins, count, len(model.graphs)
+        self.callers = {graphs.index(g): i for i, node in enumerate(graphs[0].nodes) for g in node.subgraphs}
         # An operator that the conversion added counts with the next one. One past the last stays so.
         self._positions, following = [count] * (len(self.origins[0]) + 1), count - 1
         for index, origin in reversed(list(enumerate(self.origins[0]))):
             self._positions[index] = following = origin.index if origin else following
 
     def located(self, at: OperatorRef) -> OperatorRef:
+        if at.subgraph >= self.graphs:  # a loop that stands for a recurrent layer
+            at = OperatorRef(self.callers.get(at.subgraph, 0), at.name)
         origin = self.origins[at.subgraph][at.index]
         return (
             OperatorRef(origin.index, origin.name, at.subgraph)
             if origin
-            else replace(at, index=self.position(at.index))
+            else replace(at, index=at.index if at.subgraph else self.position(at.index))
         )
 
     def position(self, index: int) -> int:

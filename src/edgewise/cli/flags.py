@@ -16,7 +16,13 @@ def add_model(parser: ArgumentParser, **more: Any) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="TFLite, ONNX, Core ML or a C array", **more)
     parser.add_argument("--signature", metavar="NAME", help="the entry point, in a TFLite file that has several")
     parser.add_argument(
-        "--shape", type=_shape, action="append", default=[], metavar="NAME=1x96x96x3", help="set a dynamic input shape"
+        "--shape", type=_shape, action="append", default=[], metavar="NAME=1x96x96x3", help="set an input's size"
+    )
+    parser.add_argument(
+        "--outputs", nargs="+", action="extend", default=[], metavar="TENSOR", help="end the model at these tensors"
+    )
+    parser.add_argument(
+        "--cut-head", action="store_true", help="end a detector before its decoding, which `export` writes as C"
     )
 
 
@@ -40,21 +46,43 @@ def add_tolerance(parser: ArgumentParser) -> None:
     )
 
 
+def add_conversion(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--keep-layout", action="store_true", help="keep the source's input and output layout (NCHW or NHWC)")
+    add("--recurrent", metavar="FORM", help="for LSTMs and GRUs in TFLite: fused, loop or unrolled")
+    add_tolerance(parser)
+
+
+def add_state(parser: ArgumentParser) -> None:
+    says = "this input is the last run's output; may be repeated. The data is then in order of time"
+    parser.add_argument("--state", type=_pair, action="append", default=[], metavar="INPUT=OUTPUT", help=says)
+
+
+def state(args: Namespace) -> dict[str, Any]:
+    if len(pairs := dict(args.state)) < len(args.state):
+        raise InputError("--state names an input twice; give each one output")
+    return {"state": pairs}
+
+
 def add_html(parser: ArgumentParser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report as one self-contained page")
 
 
 def load(args: Namespace, path: Path) -> "edgewise.Model":
-    return edgewise.load(path, dict(args.shape), signature=args.signature)
+    return edgewise.load(path, dict(args.shape), signature=args.signature, outputs=args.outputs, cut_head=args.cut_head)
 
 
 def load_alike(args: Namespace, path: Path) -> "edgewise.Model":
-    """--shape and --signature are the first model's. They apply to another too, where it has them."""
+    """The flags of `add_model` are the first model's. They apply to another too, where it has what they name."""
     model = edgewise.load(path)
     signature = args.signature if any(each.name == args.signature for each in model.signatures) else None
-    free = {value.name for value in model.graph.inputs if any(value.type.free_axes) or value.type.is_open}
-    shapes = {name: shape for name, shape in args.shape if name in free}
-    return edgewise.load(path, shapes, signature=signature) if shapes or signature else model
+    # Another layout has the same sizes in another order.
+    others = {x.name: None if any(x.type.free_axes) or x.type.is_open else sorted(x.shape) for x in model.graph.inputs}
+    shapes = {name: shape for name, shape in args.shape if others.get(name, sorted(shape)) != sorted(shape)}
+    outputs = args.outputs if {value.name for value in model.graph.producers()}.issuperset(args.outputs) else []
+    if not (shapes or signature or outputs or args.cut_head):
+        return model
+    return edgewise.load(path, shapes, signature=signature, outputs=outputs, cut_head=args.cut_head)
 
 
 def present(args: Namespace, document: object, show: Callable[..., None], *shown: Any) -> None:
@@ -66,6 +94,13 @@ def present(args: Namespace, document: object, show: Callable[..., None], *shown
         print(to_json(document))
     else:
         show(Page(), *shown)
+
+
+def _pair(flag: str) -> tuple[str, str]:
+    name, _, result = flag.partition("=")
+    if not (name and result):
+        raise InputError(f"--state {flag} is not a pair; write it as INPUT=OUTPUT, which `edgewise check` suggests")
+    return name, result
 
 
 def _shape(flag: str) -> tuple[str, tuple[int, ...]]:

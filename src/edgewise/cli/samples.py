@@ -8,10 +8,8 @@ from typing import Any
 from edgewise.errors import InputError
 
 
-def add_flags(parser: ArgumentParser, *, required: bool = False) -> None:
-    parser.add_argument(
-        "--data", type=Path, required=required, help="typical inputs: a folder of pictures, an .npy or an .npz"
-    )
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, help="typical inputs: a folder of pictures, an .npy or an .npz")
     add_preprocessing(parser)
 
 

@@ -29,8 +29,8 @@ def names_manifest(args: Namespace) -> bool:
                 f"{args.model}: --runtime, --delegate and --cluster are for a split model; name its manifest"
             )
         return False
-    if args.shape or args.signature:
-        raise InputError(f"{args.model}: its shapes and signature are fixed; give --shape or --signature to `split`")
+    if args.shape or args.signature or args.outputs or args.cut_head:
+        raise InputError(f"{args.model}: its shapes, signature and outputs are fixed; give that flag to `split`")
     return True
 
 

@@ -16,10 +16,13 @@ from edgewise import formats, ops, passes
 from edgewise.errors import InputError, UnsupportedError
 from edgewise.formats import preprocessing
 from edgewise.formats.labels import labels_of
+from edgewise.formats.metadata import entry_of
 from edgewise.formats.tflite.legalize import inexpressible, legalize_graph, with_narrow_positions
 from edgewise.formats.tflite.records import PLAN_METADATA, SCHEMA_VERSION, ModelRecord, text
+from edgewise.formats.usage import KEY as USAGE_KEY, Usage, usage_of, with_usage
 from edgewise.graph import DType, Graph, Model, Node, Signature, Value
 from edgewise.passes.cancel_transposes import Order
+from edgewise.passes.recurrence import Form, lower_recurrent
 from edgewise.passes.relayout import Channels, relayout, with_output_names
 from edgewise.passes.simplify import simplify
 
@@ -33,6 +36,7 @@ class Written(NamedTuple):
     inputs: list[Order]
     """Each new input is the old one transposed by its order, and so is each output."""
     outputs: list[Order]
+    usage: Usage
 
 
 def format_named_by(path: Path) -> str:
@@ -45,9 +49,14 @@ def format_named_by(path: Path) -> str:
     raise InputError(f"{path}: edgewise converts only to TFLite and ONNX; end the name with .tflite or .onnx")
 
 
-def simplified(model: Model) -> Graph:
+def simplified(model: Model, format: str | None = None) -> Graph:
     """Its main graph, ready to be rewritten and then written. A classifier gives its class's number, not its name."""
     graph = simplify(model.graph, absorb=model.format != "tflite")
+    if format == model.format == "onnx":
+        from edgewise.formats.onnx.exporting import planar, refusals, with_opaque
+
+        if kept := {node.origin.index for node, _ in refusals(planar(graph)) if node.origin}:
+            graph = simplify(with_opaque(model.graph, model.native, kept))
     if not (lookups := _label_lookups(graph)):
         return graph
     outputs = [lookups[value].operands[1] if value in lookups else value for value in graph.outputs]
@@ -59,21 +68,42 @@ def recording(source: Model, record: preprocessing.Preprocessing | None) -> Mode
     return replace(preprocessing.with_record(source, record), source=source.source)
 
 
-def written(source: Model, graph: Graph, format: str, *, keep_layout: bool) -> Written:
-    """`graph` stands for the source's main one. Inputs and outputs take the format's axis order if it is another."""
+def written(source: Model, graph: Graph, format: str, *, keep_layout: bool, usage: Usage | None = None) -> Written:
+    """`graph` stands for the source's main one. Inputs and outputs take the format's axis order if it is another.
+
+    The file records `usage`, by default the source's.
+    """
+    usage, names = usage or usage_of(source), [value.name for value in graph.outputs]
     has_other_order = (source.format == "tflite") != (format == "tflite")
     channels: Channels | None = (
         None if keep_layout or not has_other_order else "last" if format == "tflite" else "first"
     )
+    tied = {i: names.index(usage.state[x.name]) for i, x in enumerate(graph.inputs) if x.name in usage.state}
+    pieces = [names.index(name) for each in usage.divided for name in each.pieces]
     if format == "tflite":
-        graph, inputs, outputs = relayout(with_narrow_positions(graph), channels)
-        return Written(formats.encode(_as_tflite(source, graph)), graph, inputs, outputs)
-    from edgewise.formats.onnx.exporting import export, planar
+        graph, inputs, outputs = relayout(with_narrow_positions(graph), channels, tied, pieces)
+    else:
+        from edgewise.formats.onnx.exporting import export, planar
 
-    graph, inputs, outputs = relayout(planar(graph), channels)
+        graph, inputs, outputs = relayout(planar(lower_recurrent(graph, ["unrolled"])), channels, tied, pieces)
+    usage = replace(usage.transposed(dict(zip(names, outputs, strict=True))), resets=needs_resets(source, graph))
+    source = with_usage(source, usage)
+    if format == "tflite":
+        return Written(formats.encode(_as_tflite(source, graph)), graph, inputs, outputs, usage)
     content, refused = export(graph, _properties(source))
     _refuse(refused, format)
-    return Written(content, graph, inputs, outputs)
+    return Written(content, graph, inputs, outputs, usage)
+
+
+def needs_resets(source: Model, graph: Graph) -> bool:
+    """The graph keeps state from run to run, where its source did not."""
+    had, has = (any(value.is_state for value in each.mentioned()) for each in (source.graph, graph))
+    return has and (not had or usage_of(source).resets)
+
+
+def usable_forms(source: Model, format: str, forms: Collection[Form]) -> list[Form]:
+    """A streaming model's firmware does not reset the runtime between runs, as a fused LSTM needs."""
+    return [each for each in forms if format == "tflite" and not (each == "fused" and usage_of(source).state)]
 
 
 def _as_tflite(source: Model, graph: Graph) -> Model:
@@ -87,10 +117,21 @@ def _as_tflite(source: Model, graph: Graph) -> Model:
     graphs = tuple(dict.fromkeys(callee for entry in entries for callee in entry.with_callees()))
     _refuse([each for entry in dict.fromkeys(entries) for each in inexpressible(entry)], "tflite")
     if isinstance(source.native, ModelRecord):
-        kept = (replace(old, graph=graphs.index(new)) for old, new in zip(source.signatures, entries[1:], strict=True))
+        kept = (
+            replace(_with_outputs(old, source.graph, graph), graph=graphs.index(new))
+            for old, new in zip(source.signatures, entries[1:], strict=True)
+        )
         return Model(graphs, tuple(kept), native=replace(source.native, stray_signatures=[]))
     signature = Signature("serving_default", 0, _positions(graph.inputs), _positions(graph.outputs))
     return Model(graphs, () if source.format == "tflite" else (signature,), native=_record(source))
+
+
+def _with_outputs(signature: Signature, old: Graph, new: Graph) -> Signature:
+    """The pieces of a divided output go by their own names."""
+    if signature.graph or len(old.outputs) == len(new.outputs):
+        return signature
+    aliases = {old.outputs[i].name: name for name, i in signature.outputs.items()}
+    return replace(signature, outputs={aliases.get(name, name): i for name, i in _positions(new.outputs).items()})
 
 
 def _positions(values: Sequence[Value]) -> dict[str, int]:
@@ -159,6 +200,8 @@ def _properties(model: Model) -> Mapping[str, str]:
         found.setdefault("labels", _listed(labels))
     if entry := preprocessing.carried(model):
         found[preprocessing.KEY] = entry
+    if entry := entry_of(model, USAGE_KEY):
+        found[USAGE_KEY] = entry
     return found
 
 

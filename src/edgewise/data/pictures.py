@@ -118,3 +118,12 @@ def as_stored(reals: Array, tensor: TensorType) -> Array:
     """In the tensor's number format. Plain integers are rounded."""
     is_rounded = tensor.dtype.is_integer and not tensor.is_quantized and reals.dtype.kind == "f"
     return store(np.clip(np.rint(reals), *tensor.dtype.limits) if is_rounded else reals, tensor)
+
+
+def upright_sizes(content: bytes) -> set[tuple[int, int]]:
+    """A picture's width and height as it is shown, and as it is stored."""
+    from PIL import Image, ImageOps
+
+    with warnings.catch_warnings(action="ignore"):
+        image = Image.open(io.BytesIO(content))
+        return {image.size, ImageOps.exif_transpose(image).size if image.getexif() else image.size}

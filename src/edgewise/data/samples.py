@@ -13,6 +13,8 @@ from edgewise.graph import Array, DType, TensorType, Value
 from edgewise.ops.qparams import Range
 from edgewise.units import plural
 
+MADE_UP = "made-up inputs"
+
 
 class Samples(Sequence[list[Array]]):
     def __init__(self, read: Callable[[int], list[Array]], places: Sequence[int], label: str) -> None:
@@ -48,6 +50,15 @@ class Samples(Sequence[list[Array]]):
         rest, taken = ([at for i, at in enumerate(self._places) if (i in drawn) is side] for side in (False, True))
         return self._at(rest), self._at(taken)
 
+    def mapped(self, change: Callable[[list[Array]], list[Array]]) -> "Samples":
+        return self.read_by(lambda index: change(self[index]))
+
+    def read_by(self, read: Callable[[int], list[Array]]) -> "Samples":
+        """As many, with the same notes."""
+        other = self._at(range(len(self)))
+        other._read = read
+        return other
+
     def _at(self, places: Sequence[int]) -> "Samples":
         subset = copy.copy(self)
         subset._places = places
@@ -60,7 +71,13 @@ def evenly(count: int, most: int) -> list[int]:
 
 
 def open_samples(
-    data: Data, inputs: Sequence[Value], format: PixelFormat, most: int, aliases: Mapping[str, int] | None = None
+    data: Data,
+    inputs: Sequence[Value],
+    format: PixelFormat,
+    most: int,
+    aliases: Mapping[str, int] | None = None,
+    *,
+    is_consecutive: bool = False,
 ) -> Samples:
     """At most `most`, each of which is read once here, so that a fault shows before any work is done.
 
@@ -77,7 +94,7 @@ def open_samples(
         return arrays
 
     places, first, constant = list[int](), list[Array](), list(range(len(inputs)))
-    tried = evenly(len(found), most)
+    tried = evenly(min(len(found), most) if is_consecutive else len(found), most)
     with located(found.label):
         for place in tried:
             if (arrays := found.reals(place)) is not None:
@@ -94,12 +111,12 @@ def open_samples(
     return samples
 
 
-def made_up(inputs: Sequence[Value], count: int) -> Samples:
+def made_up(inputs: Sequence[Value], count: int, *, most_index: int = 0) -> Samples:
     """Multi-scale noise, which activates the deeper layers of a network more than white noise does."""
 
     def noise(tensor: TensorType, rng: np.random.Generator) -> Array:
         if not (tensor.is_quantized or tensor.dtype.is_float or tensor.dtype in (DType.UINT8, DType.INT8)):
-            return np.zeros(tensor.shape, tensor.dtype.numpy)  # they may be indices
+            return rng.integers(0, most_index + 1, tensor.shape).astype(tensor.dtype.numpy)  # they may be indices
         total = np.zeros(tensor.shape)
         for grain in (1, 4, 16, 64):
             cells = [np.arange(size) // (grain if size >= 24 else 1) for size in tensor.shape]
@@ -110,4 +127,4 @@ def made_up(inputs: Sequence[Value], count: int) -> Samples:
     def read(seed: int) -> list[Array]:
         return [noise(value.type, np.random.default_rng((seed, i))) for i, value in enumerate(inputs)]
 
-    return Samples(read, range(count), "made-up inputs")
+    return Samples(read, range(count), MADE_UP)

@@ -75,7 +75,7 @@ class Pictures(Source):
 
 
 def _entries(folder: Path) -> dict[Path, list[Path]]:
-    return {path: _files_under(path) if path.is_dir() else [path] for path in _visible(folder)}
+    return {path: files_under(path) if path.is_dir() else [path] for path in _visible(folder)}
 
 
 def _classes(entries: Mapping[Path, Sequence[Path]]) -> list[str]:
@@ -101,7 +101,7 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _files_under(folder: Path) -> list[Path]:
+def files_under(folder: Path) -> list[Path]:
     found = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
     return sorted(path for path in found if not any(map(_is_hidden, path.relative_to(folder).parts[:-1])))
 

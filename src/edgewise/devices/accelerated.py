@@ -30,6 +30,8 @@ class Accelerated(Hosted):
     """Its name in reports."""
     compiler: ClassVar[Compiler | None] = None
     """The compiler whose output `--evidence` can read."""
+    recurrent_forms = ("fused", "unrolled")
+    is_litert = False
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

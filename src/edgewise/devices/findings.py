@@ -219,6 +219,8 @@ class Assessment:
     """The part of `flash_bytes` that is the runtime's and its kernels' code."""
     stack_bytes: int | None = None
     """For loading and running the model. It is not part of `ram_bytes`."""
+    cut_tensors: tuple[str, ...] = ()
+    """For the --intermediate_tensors of Coral's compiler."""
     blocks: tuple[Block, ...] = field(default=(), repr=False)
 
     @property

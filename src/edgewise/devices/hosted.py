@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from edgewise import memory, ops
 from edgewise.devices import micro
@@ -23,6 +24,7 @@ class Hosted(Toolchain):
 
     alignment = 16
     counts_every_layer = True
+    is_litert: ClassVar[bool] = True
 
     @functools.cached_property
     def clocked(self) -> ClockedCosts:

@@ -10,6 +10,7 @@ from edgewise.devices.findings import Arrangement, Assessment, TimeParts
 from edgewise.devices.latency import ClockedCosts, Work
 from edgewise.devices.target import Target
 from edgewise.graph import Graph, Model, Node, Source
+from edgewise.passes.recurrence import FORMS, Form
 
 Memo = dict[Hashable, Any]
 """Lets targets that have a runtime in common work it out once for a model."""
@@ -64,6 +65,10 @@ class Toolchain(ABC):
     """The format that a model must be converted to before it is judged. None if any can be judged as it is."""
     needs_integers: ClassVar[bool] = False
     """A float model would miss its accelerator altogether."""
+    recurrent_forms: ClassVar[tuple[Form, ...]] = FORMS
+    """Those that it runs well. A layer takes the first that can hold it."""
+    is_litert: ClassVar[bool] = False
+    """It has kernels that TFLite Micro lacks: GELU, and layers with float inputs and quantized weights."""
     counts_every_layer: ClassVar[bool] = False
     """It fuses little by itself, so that folding one layer into another saves time."""
     safest_pool: ClassVar[tuple[int, int]] = 8, 8

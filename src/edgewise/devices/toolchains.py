@@ -16,6 +16,7 @@ from edgewise.devices.placement.evidence import Evidence, compiler_of
 from edgewise.devices.target import Target
 from edgewise.devices.toolchain import Memo, Toolchain
 from edgewise.devices.xcore import XcoreToolchain
+from edgewise.formats.usage import RESET_WARNING, usage_of
 from edgewise.graph import Model, Source
 
 TOOLCHAINS: dict[type, type[Toolchain]] = {
@@ -27,6 +28,7 @@ TOOLCHAINS: dict[type, type[Toolchain]] = {
     runtimes.LiteRtRuntime: Hosted,
     runtimes.EngineRuntime: EngineToolchain,
 }
+_LOST_STATE = "loses its state between runs"
 VELA_WARNING = (
     "the file stores a memory plan, so do not give it to Vela: Vela would keep the outdated plan "
     "without a warning, and the compiled model would compute wrong outputs"
@@ -52,9 +54,13 @@ def assess(model: Model, source: Source, *targets: Target, evidence: Evidence | 
             found = toolchain.assess(model, source, memo, evidence)
         else:
             found = toolchain.assess(model, source, memo)
-        found = replace(
-            found, revision=toolchain.revision, warnings=(*found.warnings, *_warnings(model, source, target))
+        # A model that is reset before each run does not need the state that some kernels lose.
+        own = (
+            [RESET_WARNING, *(w for w in found.warnings if _LOST_STATE not in w)]
+            if usage_of(model).resets
+            else found.warnings
         )
+        found = replace(found, revision=toolchain.revision, warnings=(*own, *_warnings(model, source, target)))
         assessments.append(with_latency_fit(found, target.calibration) if target.calibration else found)
     return assessments
 

@@ -43,7 +43,7 @@ def decode(content: bytes, path: Path | None = None) -> Model:
     with located(path or "model"):
         if tflite.recognizes(content):
             return tflite.decode(content, path)
-        if description := describe_foreign(content):
+        if description := describe_foreign(content, path):
             raise ModelError(description)
         if c_array.is_text(content) and (embedded := _embedded(content)):
             return tflite.decode(embedded, path)

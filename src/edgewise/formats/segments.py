@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from edgewise import formats
 from edgewise.formats import preprocessing
-from edgewise.formats.tflite.records import ModelRecord
-from edgewise.graph import Graph, Model, Value
+from edgewise.formats.tflite.records import PLAN_METADATA, ModelRecord
+from edgewise.graph import Graph, Model, Signature, Value
 
 _RUNTIME_VERSION = b"min_runtime_version"
 
@@ -53,3 +53,21 @@ def _as_onnx(model: Model, graph: Graph) -> Model:
     """An input that has no record counts as resized, so that every shape is declared as it is now."""
     graph = graph.substituted({value: replace(value, native=None) for value in graph.inputs})
     return Model(graph.with_callees(), native=model.native, format="onnx")
+
+
+def ending_at(model: Model, graph: Graph) -> Model:
+    """`graph` is the model's own with other outputs. It keeps its labels, its records, and its inputs' other names."""
+    if model.format == "coreml":
+        from edgewise.formats.coreml import segments
+
+        return formats.decode_files(segments.encode_segment(model, graph))
+    if not isinstance(model.native, ModelRecord):
+        return Model(graph.with_callees(), native=model.native, format=model.format)
+    table = copy.copy(model.native.table)
+    table.metadata = [entry for entry in table.metadata or () if entry.name not in (PLAN_METADATA, b"TFLITE_METADATA")]
+    table.metadataBuffer = None
+    names = {model.graph.inputs[i]: name for name, i in model.input_aliases.items()}
+    inputs = {names.get(value, value.name): i for i, value in enumerate(graph.inputs)}
+    outputs = {value.name: j for j, value in enumerate(graph.outputs)}
+    signatures = tuple(Signature(each.name, 0, inputs, outputs) for each in model.signatures if each.graph == 0)
+    return Model(graph.with_callees(), signatures, native=replace(model.native, table=table, stray_signatures=[]))

@@ -21,6 +21,8 @@ class Source:
     """The file stores a memory plan that was made for another set of tensors."""
     is_resized: bool = False
     """`content` is the file's with other input sizes."""
+    cut_by: tuple[str, ...] = ()
+    """The flags by which `content` is the file's with other outputs."""
     side_bytes: int = 0
     """Of the weights that lie in other files."""
     missing: str | None = None

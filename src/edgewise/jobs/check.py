@@ -9,8 +9,10 @@ from edgewise import devices, formats
 from edgewise.assessment.advice import Request, Size, TargetLike, advised, with_precision_advice
 from edgewise.assessment.assess import Assessor
 from edgewise.assessment.baseline import Baseline, Change, changes, read_baselines
+from edgewise.assessment.hints import Hints, hints_for, with_cut_list
 from edgewise.devices import Arrangement, Assessment
 from edgewise.devices.placement.evidence import CompiledFile, CoralLog, Evidence
+from edgewise.devices.target import EdgeTpuRuntime
 from edgewise.devices.toolchains import is_about
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, as_text, read_file
@@ -79,6 +81,7 @@ class CheckReport:
     """For each of the deciding targets, if there are other models beside this one."""
     changes: tuple[Change, ...] | None = None
     """Since the baseline, if there is one."""
+    hints: Hints | None = None
     hosts: frozenset[str] = field(default=frozenset(), repr=False)
     """The targets that stand for this machine."""
 
@@ -137,8 +140,14 @@ def check(
         raise InputError(f"{seen.label}: it is not about {targets[0].name}; name a target such as {suited}")
     assessor = Assessor(model, seen)
     found = _assessed(assessor, targets, requests, is_survey=not named, verify=verify)
+    hints = hints_for(model)
+    for i, device in enumerate(targets):
+        if isinstance(device.runtime, EdgeTpuRuntime):
+            found[i] = with_cut_list(found[i], assessor.model, hints.detector)
     hosts = frozenset(each.name for each in targets if not each.is_device)
-    report = CheckReport(summarize(assessor.model, assessor.source), tuple(found), is_survey=not named, hosts=hosts)
+    report = CheckReport(
+        summarize(assessor.model, assessor.source), tuple(found), is_survey=not named, hints=hints, hosts=hosts
+    )
     if baseline and against:
         report = replace(report, changes=changes(baseline, found, report.is_survey, Path(against)))
     if not beside:

@@ -5,26 +5,35 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from edgewise import ops
 from edgewise.accuracy.causes import LayerError, ranked
 from edgewise.accuracy.dumps import check_dump, identified
 from edgewise.accuracy.layer_errors import measure_layers
 from edgewise.accuracy.pairing import input_links, pair
 from edgewise.conversion.converter import prepared_graph
+from edgewise.data.datasets import Data
 from edgewise.data.dumps import read_dump
-from edgewise.data.pictures import Pixels
-from edgewise.data.samples import Data, PixelFormat, Samples, made_up, open_samples
+from edgewise.data.preprocessing import PixelFormat, Pixels
+from edgewise.data.samples import Samples, made_up, open_samples
+from edgewise.data.streams import FedBack, Run, open_frames, replayed
 from edgewise.engine.engine import checked_threads
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike
 from edgewise.formats import as_written
 from edgewise.formats.preprocessing import pixel_format
+from edgewise.formats.state import State, links_of, with_state
+from edgewise.formats.usage import noting, usage_of
 from edgewise.graph import Array, Graph, Model, Value
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.progress import Progress
 from edgewise.quantization.calibration import watcher
-from edgewise.quantization.quality import output_errors
-from edgewise.verify.metrics import Agreement, Run, in_reals, stored
+from edgewise.quantization.dividing import rejoined
+from edgewise.quantization.normalization import with_normalization
+from edgewise.quantization.quality import judged_outputs, output_errors
+from edgewise.quantization.trials import FRAMES_A_SAMPLE
+from edgewise.verify.metrics import Agreement, in_reals, stored
 
 MAX_SAMPLES = 100
 FLOAT_TOLERANCE, QUANTIZED_TOLERANCE = 0.001, 0.1
@@ -61,6 +70,7 @@ def compare(
     data: Data | None = None,
     *,
     dump: PathLike | None = None,
+    state: State = None,
     tolerance: float | None = None,
     samples: int = MAX_SAMPLES,
     pixels: Pixels = None,
@@ -73,10 +83,12 @@ def compare(
     """Compare another model, or the tensors that a board has dumped, with the reference.
 
     They agree if no output's relative error is over `tolerance`: by default 10% if either is quantized, else 0.1%.
+    `state` maps each of the reference's inputs that is its last run's output to that output; by default, as either file
+    records. Each model then runs through the data in order of time, with its own state fed back.
     """
     if (other is None) == (dump is None):
         raise InputError("compare needs exactly one other side; name either a second model or a --dump")
-    first = _positioned(reference)
+    first = with_state(_positioned(reference), state)
     given = pixel_format(first, pixels, mean, std, bgr)
     given.require_data(data)
     if (limit := tolerance) is not None and not 0 <= limit < math.inf:
@@ -84,34 +96,50 @@ def compare(
     if other is None:
         return _against_dump(first, Path(dump or ""), data, given, limit)
     second = _positioned(other)
+    usage, record = usage_of(second), pixel_format(second, pixels, mean, std, bgr).recorded
+    moved = None if usage_of(first).source_preprocessing else usage.source_preprocessing
     if not (given.recorded or given.declared):  # the float original often has no record, and its int8 form has one
-        given = replace(given, recorded=pixel_format(second, pixels, mean, std, bgr).recorded)
-    theirs, ours, count = prepared_graph(first), prepared_graph(second), checked_threads(threads)
+        given = replace(given, recorded=moved or record)
+    theirs, ours = (rejoined(prepared_graph(each), usage_of(each).divided) for each in (first, second))
+    ours = with_normalization(ours, moved, record) if moved and record else ours
+    links = links_of(first) or links_of(noting(first, replace(usage_of(first), state=usage.state)))
+    links = {i: [y.name for y in theirs.outputs].index(first.graph.outputs[j].name) for i, j in links.items()}
+    count, resets = checked_threads(threads), usage.resets or usage_of(first).resets
     with located(second.label):
         inputs = _sampled_inputs(theirs, ours)
-    taken = (
-        made_up(inputs, _MADE_UP) if data is None else open_samples(data, inputs, given, samples, first.input_aliases)
-    )
-    run_theirs, run_ours = _runner(first, theirs, count), _runner(second, ours, count)
+    most, aliases = samples * (FRAMES_A_SAMPLE if links else 1), first.input_aliases
+    taken = made_up(inputs, _MADE_UP) if data is None else open_frames(data, inputs, links, given, most, aliases)
+    run_theirs, run_ours = _runner(first, theirs, count, resets), _runner(second, ours, count, resets)
     run_theirs(taken[0])  # so that its errors bear its own name alone
+    with_states = replayed(taken, run_theirs, links)
     with located(second.label):
-        pairing = pair(theirs, run_theirs, ours, run_ours, taken[0])
+        pairing = replace(
+            pair(theirs, run_theirs, ours, run_ours, with_states[min(len(links), len(taken) - 1)]), resets=resets
+        )
+        if lost := [theirs.outputs[j].name for j in links.values() if j not in pairing.outputs]:
+            raise InputError(f"it has no output like the state '{lost[0]}'; compare two forms of one network")
+        judged = [j for j in judged_outputs(theirs, links) if j in pairing.outputs]
+
+        def as_reference(sample: Sequence[Array]) -> list[Array]:
+            actual, found = run_ours(pairing.feed(sample)), pairing.outputs
+            shapes = (None if y.type.is_open else y.shape for y in theirs.outputs)
+            return [found[j].fetch(actual, shape) if j in found else np.zeros(0) for j, shape in enumerate(shapes)]
 
         def pairs() -> Iterator[tuple[list[Array], list[Array]]]:
+            before, after = FedBack(run_theirs, links), FedBack(as_reference, links)
             for done, sample in enumerate(taken):
                 progress("Comparing the outputs", done / len(taken))
-                expected, actual = run_theirs(sample), run_ours(pairing.feed(sample))
-                links = pairing.outputs.items()
-                yield [expected[i] for i, _ in links], [link.fetch(actual, expected[i].shape) for i, link in links]
+                expected, actual = before(sample), after(sample)
+                yield [expected[j] for j in judged], [actual[j] for j in judged]
 
-        _, outputs = output_errors(replace(theirs, outputs=[theirs.outputs[i] for i in pairing.outputs]), pairs())
-        few = taken.spread(min(max(int(_LAYER_MACS / (sum(map(ops.macs, ours.nodes)) or 1)), 3), 16))
+        _, outputs = output_errors(replace(theirs, outputs=[theirs.outputs[j] for j in judged]), pairs())
+        few = with_states.spread(min(max(int(_LAYER_MACS / (sum(map(ops.macs, ours.nodes)) or 1)), 3), 16))
         is_near = all(each.error <= QUANTIZED_TOLERANCE for each in outputs)
         all_stats = measure_layers(pairing, _announced(few, progress), count, outputs_agree=is_near)
     warnings = [*taken.notes]
     if data is None:
         warnings.append("the inputs are random, so ranges calibrated on real data may look wrong; pass --data")
-    if len(outputs) < max(len(theirs.outputs), len(ours.outputs)):
+    if len(pairing.outputs) < max(len(theirs.outputs), len(ours.outputs)):
         warnings.append("some outputs have no counterpart of their size, and were left out")
     if limit is None:
         is_rounded = any(value.type.is_quantized for each in (theirs, ours) for value in each.mentioned())
@@ -127,8 +155,8 @@ def _positioned(model: ModelLike) -> Model:
     return as_written(as_model(model))[0]
 
 
-def _runner(model: Model, graph: Graph, threads: int) -> Run:
-    run = in_reals(watcher(graph, graph.outputs, threads), graph)
+def _runner(model: Model, graph: Graph, threads: int, resets: bool) -> Run:
+    run = in_reals(watcher(graph, graph.outputs, threads, resets=resets), graph)
 
     def located_run(inputs: Sequence[Array]) -> list[Array]:
         with located(model.label):

@@ -2,26 +2,34 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgewise import ops
+from edgewise.accuracy.detectors import DetectorTrial
 from edgewise.accuracy.scoring import Evaluation, Scorer
 from edgewise.accuracy.tasks import TASKS, Task, class_numbers, reading_of
+from edgewise.conversion.converter import with_scaled_ends
 from edgewise.data.arrays import squeezed
+from edgewise.data.boxes import has_boxes, read_boxes
 from edgewise.data.datasets import Data, DataSet, open_data
 from edgewise.data.preprocessing import Pixels
+from edgewise.data.streams import fed
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, read_file
 from edgewise.formats.labels import labels_in_file, labels_of
 from edgewise.formats.preprocessing import pixel_format
+from edgewise.formats.state import State, with_state
+from edgewise.formats.usage import usage_of
 from edgewise.graph import DType, Graph, Model, Value
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.passes.inline import inline
 from edgewise.progress import Progress
+from edgewise.quantization.dividing import rejoined
+from edgewise.quantization.quality import judged_outputs
 from edgewise.training.outputs import last_operation
 from edgewise.training.predicting import Predictor
 from edgewise.units import parse_share, plural
@@ -56,6 +64,7 @@ def evaluate(
     labels: PathLike | None = None,
     task: Task | None = None,
     head: str | None = None,
+    state: State = None,
     pixels: Pixels = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
@@ -67,6 +76,8 @@ def evaluate(
 
     `min_accuracy` is a share, as 0.9 or "90%". `labels` is a file that names the model's classes, one a line.
     `task` is found from the shapes by default. `head` names the output to judge, in a model that has several.
+    A detector takes a folder with YOLO's labels, or COCO's JSON, and its accuracy is the mAP. `state` maps each input
+    that is the last run's output to that output, and the samples are then frames in order of time.
     """
     least = None if min_accuracy is None else parse_share(min_accuracy, "--min-accuracy")
     if task not in (None, *TASKS):
@@ -75,14 +86,29 @@ def evaluate(
     if not loaded:
         raise InputError("there is no model to evaluate; name at least one")
     names = None if labels is None else labels_in_file(read_file(Path(labels), _MAX_LABEL_BYTES))
-    trials = []
-    for model in loaded:  # all are checked before any is run
+    path = Path(data) if isinstance(data, str | os.PathLike) else None
+    for model in loaded:
         require_sizes(model)
-        predictor = Predictor(model, threads)
+    if path and task in (None, "detection") and (task or has_boxes(path)):
+        boxes = read_boxes(path)
+        detectors = [
+            DetectorTrial(
+                with_scaled_ends(m), boxes, str(path), pixel_format(m, pixels, mean, std, bgr), names, threads
+            )
+            for m in loaded
+        ]
+        scores, notes = tuple(each.run(progress) for each in detectors), (n for each in detectors for n in each.notes)
+        return EvaluateResult(
+            scores[0].accuracy, scores[0].samples, str(path), boxes.split, least, scores, (*dict.fromkeys(notes),)
+        )
+    trials = []
+    for model in (with_state(each, state) for each in loaded):  # all are checked before any is run
+        predictor = Predictor(_as_its_source(model), threads)
         with located(model.label):
-            output = _judged_output(predictor.graph, head)
-        given, inputs = pixel_format(model, pixels, mean, std, bgr), predictor.graph.inputs
-        samples = open_data(data, inputs, [output], given, use="evaluate", aliases=model.input_aliases)
+            output = _judged_output(predictor, head)
+        given = pixel_format(model, pixels, mean, std, bgr)
+        inputs, aliases = fed(predictor.graph.inputs, predictor.links, model.input_aliases)
+        samples = open_data(data, inputs, [output], given, use="evaluate", aliases=aliases)
         with located(samples.label):
             trials.append(trial := _Trial(predictor, output, samples, task, names))
             if least is not None and trial.scorer.reading.task == "regression":
@@ -102,9 +128,20 @@ def evaluate(
     )
 
 
-def _judged_output(graph: Graph, name: str | None) -> Value:
+def _as_its_source(model: Model) -> Model:
+    """With scales on its inputs and outputs, and a divided output whole."""
+    scaled = with_scaled_ends(model)
+    return replace(scaled, graphs=(rejoined(scaled.graph, usage_of(model).divided), *scaled.graphs[1:]))
+
+
+def _results(predictor: Predictor) -> list[Value]:
+    outputs = (predictor.graph.outputs[j] for j in judged_outputs(predictor.graph, predictor.links))
+    return [value for value in outputs if value.dtype is not DType.STRING and not value.type.is_open]
+
+
+def _judged_output(predictor: Predictor, name: str | None) -> Value:
     """By default the first that holds scores or values, since a classifier may give its class beside them."""
-    usable = [value for value in graph.outputs if value.dtype is not DType.STRING and not value.type.is_open]
+    usable = _results(predictor)
     named = [value for value in usable if name in (None, value.name)]
     if not named:
         raise InputError(f"it has no output '{name or 'of numbers'}'; name one of {[v.name for v in usable]}")
@@ -143,7 +180,7 @@ class _Trial:
             )
             names = [named.get(i, names[i] if names else "") for i in range(len(names or ()) or max(numbers) + 1)]
             notes.append(doubt)
-        if sum(value.dtype is not DType.STRING and not holds_indices(value) for value in predictor.graph.outputs) > 1:
+        if sum(not holds_indices(value) for value in _results(predictor)) > 1:
             notes.append(f"only output '{output.name}' was judged; --head names another")
         samples.notes |= dict.fromkeys(filter(None, notes))
         self.scorer = Scorer(reading, count, names or (), threshold)
@@ -155,7 +192,7 @@ class _Trial:
                 progress("Evaluating", index / len(samples))
                 if (inputs := samples.inputs(index)) is not None:
                     with located(name := samples.source.name(index)):
-                        output = self.predictor(inputs)[self.position].squeeze()
+                        output = self.predictor.next_frame(inputs)[self.position].squeeze()
                         self.scorer.add(name, output, np.asarray(self.targets[index]).squeeze())
             if skipped := len(samples) - self.scorer.samples:
                 samples.notes[f"skipped {plural(skipped, 'file')} that held no picture of a class"] = None

@@ -1,9 +1,10 @@
 """Export a model as C files for TFLite Micro firmware."""
 
+import math
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -12,15 +13,19 @@ from edgewise import devices, formats, ops
 from edgewise.assessment.advice import Request, Size, TargetLike
 from edgewise.conversion.converter import Port, port
 from edgewise.conversion.writer import labels_in
-from edgewise.data.pictures import Pixels
-from edgewise.data.preprocessing import PixelFormat
-from edgewise.data.samples import Data, made_up, open_samples
+from edgewise.data.datasets import Data
+from edgewise.data.preprocessing import PixelFormat, Pixels
+from edgewise.data.samples import made_up
+from edgewise.data.streams import open_frames
+from edgewise.detection.recognition import recognize
 from edgewise.devices import Assessment, Target, micro
 from edgewise.devices.target import MicroRuntime, VelaRuntime
 from edgewise.errors import InputError, UnsupportedError, located
 from edgewise.files import PathLike, check_folder, write_folder
 from edgewise.formats import as_written, firmware
 from edgewise.formats.preprocessing import pixel_format
+from edgewise.formats.state import State, links_of, with_state
+from edgewise.formats.usage import RESET_WARNING, usage_of
 from edgewise.graph import Model, Node
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.units import align
@@ -56,6 +61,12 @@ class ExportResult:
     """The SRAM that an Ethos-U needs besides the arena."""
     preprocessing: str | None = None
     """The flags that `NAME_preprocess()` applies, if there is such a function."""
+    state: dict[str, str] = field(default_factory=dict)
+    """The inputs that `NAME_invoke()` fills from those outputs of the last run."""
+    state_bytes: int = 0
+    """The RAM that holds them between runs, besides the arena."""
+    detector: str | None = None
+    """The family of the head that `NAME_detect()` decodes, if there is such a function."""
 
 
 def export(
@@ -68,6 +79,7 @@ def export(
     ram: Size = None,
     flash: Size = None,
     data: Data | None = None,
+    state: State = None,
     pixels: Pixels = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
@@ -76,10 +88,11 @@ def export(
     """Write the model's array, a C interface, a self-test and a CMake file into the folder. Its other files stay.
 
     The self-test runs the first sample of `data`, or a random one. For an Ethos-U, `compiled` is Vela's output.
-    The pixel flags, or else the preprocessing that the model records, become a C function.
+    The pixel flags, or else the preprocessing that the model records, become a C function, as does a detector's head.
+    `state` maps each input that is the last run's output to that output; by default, as the model records.
     """
     device, folder = Request(target, ram, flash).resolve(), Path(output)
-    original = as_written(as_model(model))[0]
+    original = with_state(as_written(as_model(model))[0], state)
     if original.format != "tflite":
         raise InputError(
             f"{original.label}: this is {formats.TITLES[original.format]}, and TFLite Micro takes TFLite; "
@@ -100,6 +113,8 @@ def export(
     arena, basis = align(found.arena_bytes + calls * _NPU_CALL_BYTES, 16), "estimated" if calls else found.arena.basis
     with located(original.label):
         tables, about_pixels = _pixel_tables(original, given)
+    usage, links, decoder = usage_of(original), _copied_state(original), _decoder(original)
+    held, tabled = sum(original.graph.inputs[i].type.nbytes for i in links), decoder.sizes.nbytes if decoder else 0
     test, about_test = _self_test(original, data, given)
     package = firmware.Firmware(
         name=stem,
@@ -114,6 +129,9 @@ def export(
         registrations=_registrations(shipped, processor.runtime),
         fast_bytes=_fast_bytes(shipped, device),
         pixels=tables,
+        links=links,
+        resets=usage.resets,
+        decoder=decoder,
     )
     with located(shipped.label):
         files = firmware.sources(package, cmake_file)
@@ -121,7 +139,8 @@ def export(
     if package.fast_bytes:
         remarks += (f"give {stem}_fast_memory to ethosu_init() as its fast memory, or the outputs will be wrong",)
     return ExportResult(
-        fits=found.fits_flash and arena <= (found.ram_limit or arena),
+        fits=found.flash_bytes + tabled <= (found.flash_limit or math.inf)
+        and arena + held <= (found.ram_limit or math.inf),
         folder=folder,
         files=tuple(files),
         name=stem,
@@ -134,10 +153,33 @@ def export(
         operators=tuple(package.operators),
         inputs=tuple(map(port, shipped.graph.inputs)),
         outputs=tuple(map(port, shipped.graph.outputs)),
-        warnings=(*(() if calls else found.warnings), *about_pixels, *about_test, *remarks),
+        warnings=(
+            *(() if calls else [each for each in found.warnings if each != RESET_WARNING]),
+            *about_pixels,
+            *about_test,
+            *remarks,
+        ),
         fast_bytes=package.fast_bytes,
         preprocessing=tables.flags if tables else None,
+        state=usage.state,
+        state_bytes=held,
+        detector=decoder.head.family if decoder else None,
     )
+
+
+def _copied_state(model: Model) -> dict[int, int]:
+    for i, j in (links := links_of(model)).items():
+        if (x := model.graph.inputs[i]).type.quantization != model.graph.outputs[j].type.quantization:
+            raise InputError(
+                f"{model.label}: the state '{x.name}' has another scale than its output, so it cannot be copied; "
+                "give the file to `edgewise fit` with this --state first"
+            )
+    return links
+
+
+def _decoder(model: Model) -> firmware.Decoder | None:
+    detector = recognize(model)
+    return firmware.Decoder(detector.decoded, model.graph.outputs) if detector and detector.decoded else None
 
 
 def _npu_calls(original: Model, shipped: Model, device: Target) -> int:
@@ -210,11 +252,14 @@ def _self_test(model: Model, data: Data | None, given: PixelFormat) -> tuple[fir
         return None, ("there is no self-test; for one, export the file that Vela was given, with --compiled",)
     if any(isinstance(node.op, ops.CircularBuffer) for node in graph.nodes):
         return None, ("there is no self-test, since this model gives no output until it has had several inputs",)
-    samples = made_up(graph.inputs, 1) if data is None else open_samples(data, graph.inputs, given, 8)
+    samples = (
+        made_up(graph.inputs, 1) if data is None else open_frames(data, graph.inputs, links_of(model), given, 8, {})
+    )
     inputs = [stored(array, value.type) for value, array in zip(graph.inputs, samples[0], strict=True)]
     interpreter = ops.Interpreter()
     try:
-        first, second = interpreter.run(graph, inputs), interpreter.run(graph, inputs)
+        first = interpreter.run(graph, inputs)
+        second = first if usage_of(model).resets else interpreter.run(graph, inputs)
     except UnsupportedError as error:
         return None, (f"there is no self-test, since edgewise cannot run {error}",)
     return firmware.SelfTest(inputs, first, second), ()

@@ -1,5 +1,6 @@
 """Rewrite a model to fit a device, and verify the result."""
 
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,12 +10,15 @@ from typing import TYPE_CHECKING, Literal
 from edgewise import devices, formats
 from edgewise.assessment.advice import Request, Size, TargetLike, advised, with_precision_advice
 from edgewise.assessment.assess import Assessor, assess_for
+from edgewise.assessment.hints import Hints, hints_for, with_cut_list
+from edgewise.assessment.preferences import best_forms, cost_on
 from edgewise.devices import Assessment
 from edgewise.devices.hosted import Hosted
 from edgewise.devices.target import EdgeTpuRuntime
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, check_output, write_file
 from edgewise.formats import as_written
+from edgewise.formats.state import State, links_of, with_state
 from edgewise.graph import Model
 from edgewise.jobs.check import ModelSummary, summarize
 from edgewise.jobs.load import ModelLike, as_model
@@ -23,14 +27,15 @@ from edgewise.offload.advice import with_placement_advice
 from edgewise.offload.placement import Placement, improve_placement
 from edgewise.offload.search import SWAPS, Swap
 from edgewise.passes.fix_shapes import require_sizes
+from edgewise.passes.recurrence import forms_named
 from edgewise.progress import Progress
 from edgewise.tiling.rewrite import Rewrite, Rewriter, TradeOff
 from edgewise.units import parse_share, parse_tolerance
 from edgewise.verify import Proof, save_verified, verify as verify_model
 
 if TYPE_CHECKING:
-    from edgewise.data.pictures import Pixels
-    from edgewise.data.samples import Data
+    from edgewise.data.datasets import Data
+    from edgewise.data.preprocessing import Pixels
     from edgewise.quantization.model import Prepared
     from edgewise.quantization.quality import Quality
 
@@ -54,6 +59,7 @@ class FitResult:
     """Why something that was asked for was not done."""
     trade_offs: tuple[TradeOff, ...] = ()
     """From the fastest to the smallest."""
+    hints: Hints | None = None
     models: tuple[ModelSummary, ...] = field(default=(), repr=False)
     """Before and after."""
 
@@ -91,10 +97,18 @@ def fit(
     std: Sequence[float] | None = None,
     bgr: bool = False,
     activations: str = "int8",
+    weights: str | None = None,
     io: str | None = None,
     keep_int16: Sequence[str | int] = (),
     keep_float: Sequence[str | int] = (),
     max_error: float | str | None = None,
+    remedies: Sequence[str] | None = None,
+    state: State = None,
+    recurrent: str | None = None,
+    per_tensor_dense: bool = False,
+    keep_layout: bool = False,
+    samples: int = 500,
+    threads: int | None = None,
     tolerance: float | str | None = None,
     verify: bool = False,
     progress: Progress = lambda *_: None,
@@ -102,8 +116,9 @@ def fit(
     """Write the fastest form of the model that fits; or with `smallest`, or if none fits, that with the least arena.
 
     `max_extra_macs` is a share, as 0.15 or "15%". `lossy` names the swaps that may change what the model computes.
-    It keeps its format, unless `output` ends in .tflite. With `data` it is first quantized, as by `quantize`,
-    and does not fit if its error is over `max_error`. `io` also changes the ends of a model that is quantized already.
+    It keeps its format, unless `output` ends in .tflite. With `data` it is first quantized, as by `quantize`, but
+    with all the `remedies` by default, and does not fit if its error is still over `max_error`. `io` also changes the
+    ends of a model that is quantized already. By default the target decides the form of `recurrent` layers.
     `tolerance` is as in `convert`, and bounds what conversion and repairs change.
     With `verify`, the target's real runtime or compiler is run on the result, as in `check`.
     """
@@ -112,26 +127,38 @@ def fit(
     default = SMALLEST_EXTRA_MACS if smallest else BUDGET_EXTRA_MACS
     limit = parse_share(default if max_extra_macs is None else max_extra_macs, "--max-extra-macs")
     swaps, allowed = _parse_swaps(lossy), parse_tolerance(tolerance)
-    original, _ = as_written(as_model(model))
+    original = with_state(as_written(as_model(model))[0], state)
     require_sizes(original)
     original.require_weights()
     check_output(path, original.path, *(Path(each) for each in (target, data) if isinstance(each, str | os.PathLike)))
     model, label, prepared = original, original.label, None
     converts = original.format != "tflite" and path.suffix.lower() == ".tflite"
-    precision = (activations, io, keep_int16, keep_float, max_error)
-    is_asked = bgr or any(each is not None for each in (data, pixels, mean, std, io, max_error))
+    is_asked = bgr or state or any(each is not None for each in (data, weights, pixels, mean, std, io, max_error))
     if converts or is_asked or keep_int16 or keep_float or activations != "int8":
         from edgewise.formats.preprocessing import pixel_format
+        from edgewise.quantization.options import QuantizeOptions
         from edgewise.quantization.preparing import prepare
-        from edgewise.quantization.trials import QuantizeOptions
 
-        if converts := converts or data is not None or io is not None:
+        is_quantized = data is not None or weights is not None
+        if converts := converts or is_quantized or io is not None:
             formats.check_suffix(Model(()), path)
-        is_coral = isinstance(toolchain.target.runtime, EdgeTpuRuntime)
-        options = replace(QuantizeOptions.parsed(*precision), per_tensor_dense=is_coral, tolerance=allowed)
-        given = pixel_format(original, pixels, mean, std, bgr)
-        prepared = prepare(original, data, given, options, progress, converts=converts)
+        precision = activations, weights, io, keep_int16, keep_float, max_error, "all" if remedies is None else remedies
+        with located(label):
+            forms = forms_named(recurrent) or best_forms(original, toolchain, is_quantized=is_quantized)
+        options = replace(
+            QuantizeOptions.parsed(*precision, has_data=data is not None),
+            forms=forms,
+            per_tensor_dense=per_tensor_dense or isinstance(toolchain.target.runtime, EdgeTpuRuntime),
+            keep_layout=keep_layout,
+            samples=samples,
+            threads=threads,
+            tolerance=allowed,
+            is_for_litert=toolchain.is_litert,
+        )
+        given, cost = pixel_format(original, pixels, mean, std, bgr), functools.partial(cost_on, toolchain)
+        prepared = prepare(original, data, given, options, progress, cost, converts=converts)
         model = prepared.model
+    request, toolchain, notes = _beside_state(request, toolchain, model)
     if model.format != "tflite" and not isinstance(toolchain, Hosted):
         raise InputError(
             f"{path}: {toolchain.target.name} takes TFLite; end the name with .tflite, to convert the model"
@@ -140,11 +167,14 @@ def fit(
     with located(label):
         before = assess_for(model, toolchain.target)
         placed = improve_placement(model, before, toolchain, swaps, allowed, progress)
-        result = FitResult(path, before, before, prepared, placed.placement, notes=placed.notes)
+        result = FitResult(path, before, before, prepared, placed.placement, notes=(*placed.notes, *notes))
         written, result = _shrunk(placed.model, result, Rewriter(toolchain, limit, smallest, allowed, progress))
         _verify_whole(original, placed.swapped, written, result, allowed)
-        result = _judged(result, written, toolchain.target, progress, is_swapped=placed.swapped is not None)
+        result = _judged(result, written, toolchain, is_swapped=placed.swapped is not None)
         after = _advised(written, request, toolchain.target, verify=verify)
+        hints = hints_for(original)
+        if isinstance(toolchain.target.runtime, EdgeTpuRuntime):
+            after = with_cut_list(after, written, hints_for(written).detector)
         models = tuple(summarize(*as_written(each)) for each in (model, written))
     if written.format == "tflite":
         write_file(path, as_written(written)[1].content)
@@ -152,7 +182,11 @@ def fit(
         save_verified(written, path)
     is_changed = result.placement or (prepared and (prepared.conversion or prepared.quantization or prepared.interface))
     return replace(
-        result, after=after, models=models, unchanged_because=None if is_changed else result.unchanged_because
+        result,
+        after=after,
+        hints=hints,
+        models=models,
+        unchanged_because=None if is_changed else result.unchanged_because,
     )
 
 
@@ -193,25 +227,30 @@ def _verify_whole(
         verify_model(original, replace(written, plan=None), limit, axes=axes)
 
 
-def _judged(
-    result: FitResult, written: Model, target: devices.Target, progress: Progress, *, is_swapped: bool
-) -> FitResult:
+def _judged(result: FitResult, written: Model, toolchain: devices.Toolchain, *, is_swapped: bool) -> FitResult:
     """The verdict is about the written file. A lossy swap is not held against it, since retraining follows."""
     if not (prepared := result.prepared) or not prepared.quantization or not prepared.trials:
         return result
     from edgewise.accuracy.remedies import diagnosed
 
-    def suits(model: Model) -> bool:
-        """Too much RAM counts only where this file needed no tiling, which would lower the other's too."""
-        found = assess_for(model, target)
-        return not found.obstacles and found.fits_flash and (found.fits_ram or not result.before.fits_ram)
-
-    (trials, new), done = prepared.trials, prepared.quantization
-    quality, agreement = done.quality, done.agreement
+    trials, best = prepared.trials
     if not is_swapped and any(step and step.fidelity != "identical" for step in (result.placement, result.rewrite)):
-        quality, agreement = trials.judge(new, written)
-    done = replace(done, quality=diagnosed(quality, trials, progress, suits), agreement=agreement)
+        best = trials.judge(best, written)
+    quality = diagnosed(best, trials, functools.partial(cost_on, toolchain))
+    done = replace(prepared.quantization, quality=quality, agreement=best.agreement)
     return replace(result, prepared=replace(prepared, quantization=done, trials=None))
+
+
+def _beside_state(
+    request: Request, toolchain: devices.Toolchain, model: Model
+) -> tuple[Request, devices.Toolchain, tuple[str, ...]]:
+    """With the RAM that is left beside the firmware's copy of the state, which the next run's inputs may overwrite."""
+    held, limit = sum(model.graph.inputs[i].type.nbytes for i in links_of(model)), toolchain.target.ram_limit
+    if not held or limit is None:
+        return request, toolchain, ()
+    left = max(limit - held, 1)
+    note = f"the firmware keeps a copy of the state between runs, so {held:,} B of the RAM is not counted as free"
+    return request._replace(ram=left), devices.toolchain_for(toolchain.target.limited(left)), (note,)
 
 
 def _advised(written: Model, request: Request, target: devices.Target, *, verify: bool) -> Assessment:

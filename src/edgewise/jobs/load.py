@@ -8,23 +8,45 @@ from edgewise import formats, passes
 from edgewise.errors import InputError, UnsupportedError, located
 from edgewise.files import PathLike, check_output
 from edgewise.formats import as_written
+from edgewise.formats.segments import ending_at
+from edgewise.formats.usage import noting, resized_head, usage_of, with_usage
 from edgewise.graph import Model
+from edgewise.passes.cut import cut, tensors_named
 from edgewise.verify import save_verified
 
 ModelLike = Model | PathLike
 Shapes = Mapping[str, Sequence[int]]
 
 
-def load(path: PathLike, shapes: Shapes | None = None, *, signature: str | None = None) -> Model:
+def load(
+    path: PathLike,
+    shapes: Shapes | None = None,
+    *,
+    signature: str | None = None,
+    outputs: Sequence[str] = (),
+    cut_head: bool = False,
+) -> Model:
     """Read a TFLite, ONNX or Core ML model, or a C array of a TFLite one.
 
-    `shapes` gives inputs, by name, sizes for their dynamic axes. `signature` chooses an entry point.
+    `shapes` gives inputs, by name, sizes for their dynamic axes; or another size, if the model is fully convolutional.
+    `signature` chooses an entry point. `outputs` names the tensors at which the model is to end instead.
+    With `cut_head` a detector ends before its decoding, and records what `export` needs to do that in C.
     """
     model = formats.read(Path(path))
     if signature is not None:
         model, _ = as_written(model.entering(signature), Path(path))
-    if not shapes:
-        return model
+    if outputs and cut_head:
+        raise InputError(f"{model.label}: --outputs and --cut-head each say where it ends; give one of them")
+    # A dynamic model needs its sizes before its head shows, and a fixed one's decoding holds for its own size only.
+    is_dynamic = any(any(value.type.free_axes) or value.type.is_open for value in model.graph.inputs)
+    if shapes and is_dynamic:
+        model = _resized(model, shapes, Path(path))
+    if outputs or cut_head:
+        model = _cut(model, [outputs] if isinstance(outputs, str) else outputs, Path(path))
+    return _resized(model, shapes, Path(path)) if shapes and not is_dynamic else model
+
+
+def _resized(model: Model, shapes: Shapes, path: Path) -> Model:
     inputs = model.graph.inputs
     by_name = {name: inputs[i] for name, i in model.input_aliases.items()} | {value.name: value for value in inputs}
     with located(model.label):
@@ -33,11 +55,34 @@ def load(path: PathLike, shapes: Shapes | None = None, *, signature: str | None 
         graph = passes.fix_shapes(model.graph, {by_name[name]: tuple(shape) for name, shape in shapes.items()})
         if model.format == "tflite" and (lost := next((node for node in graph.nodes if node.is_open), None)):
             raise UnsupportedError(f"the new size cannot be carried past {lost}; export the model at that size")
+        if (usage := usage_of(model)).head and graph is not model.graph:
+            model = noting(model, replace(usage, head=resized_head(usage.head, model.graph, graph)))
     if model.format == "tflite" and graph is not model.graph:  # its arena and flash follow from its bytes
-        model, source = as_written(model.with_graph(graph), Path(path))
+        model, source = as_written(model.with_graph(graph), path)
     else:
         source, model = as_written(model)[1], replace(model, graphs=(graph, *model.graphs[1:]))
     return replace(model, source=replace(source, is_resized=True))
+
+
+def _cut(model: Model, names: Sequence[str], path: Path) -> Model:
+    """At the named tensors, or with none before a detector's decoding."""
+    from edgewise.detection.recognition import recognize
+
+    (model, source), head = as_written(model), None
+    with located(model.label):
+        if names:
+            ends = tensors_named(model.graph, names)
+        elif detector := recognize(model):
+            ends, head = [*detector.raw] or model.graph.outputs, detector.head
+        else:
+            raise InputError(
+                "its head is not that of YOLOv5, YOLOv8, YOLO11, SSD or FOMO; name the tensors to end at with --outputs"
+            )
+        shorter = ending_at(model, cut(model.graph, ends))
+        shorter = with_usage(shorter, replace(usage_of(model), head=head))
+    new, written = as_written(shorter, path)
+    flags = ("--cut-head",) if head else tuple(f"--outputs={name}" for name in names)
+    return replace(new, source=replace(written, path=path, is_resized=source.is_resized, cut_by=flags))
 
 
 def save(model: Model, path: PathLike) -> None:

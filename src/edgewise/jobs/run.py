@@ -6,13 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
+import numpy as np
+
 from edgewise import data
+from edgewise.conversion.converter import with_scaled_ends
 from edgewise.data.pictures import looks_like_picture
 from edgewise.data.preprocessing import PixelFormat, Pixels
+from edgewise.data.streams import Links, fed
 from edgewise.engine import Engine, Feed, arrange
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, check_output, read_file, write_file
 from edgewise.formats.preprocessing import pixel_format
+from edgewise.formats.state import State, links_of, with_state
 from edgewise.graph import MAX_MEMORY, Array, DType, Model, TensorType
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.pipeline import Pipeline
@@ -20,6 +25,7 @@ from edgewise.pipeline.manifest import is_manifest
 from edgewise.pipeline.streaming import Meter, PipelineOptions, Samples, Throughput, files_in, segment_of
 from edgewise.progress import Progress
 from edgewise.units import plural
+from edgewise.verify.metrics import real, stored
 
 
 @dataclass(frozen=True)
@@ -56,12 +62,16 @@ def run(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    state: State = None,
     progress: Progress = lambda *_: None,
     **options: Unpack[PipelineOptions],
 ) -> RunResult:
     """Run on arrays, on an .npz, .npy or picture file, or on each such file of a folder.
 
     Pictures are preprocessed as the keywords say, or else as the model records.
+
+    `state` maps each input that is the last run's output to that output. The other inputs are then frames in order of
+    time, along their first axis or as the files of a folder. A model that records its state needs no keyword.
 
     Given the manifest of a split model, it streams any number of samples through a `Pipeline` with those `options`:
     the files of a folder, or arrays that have the samples along their first axis.
@@ -70,9 +80,11 @@ def run(
     source = Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
     flags = PixelFormat(pixels, mean, std, bgr)
     if not isinstance(model, Model) and is_manifest(Path(model)):
+        if state:
+            raise InputError(f"{model}: a pipeline starts a run before the last has ended, so it cannot take --state")
         with Pipeline(model, threads=threads, **options) as pipeline:
             return _stream(pipeline, source, path, flags)
-    model = as_model(model)
+    model = with_state(as_model(model), state)
     if any(options.values()):
         raise InputError(
             f"{model.label}: only a split model takes a runtime, a delegate or a cluster; name its manifest"
@@ -80,10 +92,17 @@ def run(
     model.require_weights()
     if path:
         check_output(path, model.path, source if isinstance(source, Path) else None)
-    reader = _Reader(model, flags)
+    links = links_of(model)
+    reader = _Reader(model, flags, links)
     if isinstance(source, Path) and source.is_dir():
         return _run_folder(reader, source, path, threads, progress)
     feed = reader.read(source)
+    if links and (state or len(feed) < len(model.graph.inputs)):
+        stream, label = _Runs(reader, threads), source if isinstance(source, Path) else model.label
+        with located(label):
+            frames = Samples.in_arrays(feed, *reader.fed)
+            arrays = frames.joined([*map(stream, frames.feeds)])
+        return RunResult(_saved(model, arrays, path), path, warnings=(*reader.warnings,))
     with located(source if isinstance(source, Path) else model.label):
         arrays = arrange(model.graph.inputs, feed, model.input_aliases)
     return RunResult(_saved(model, Engine(model, threads).run(arrays), path), path, warnings=(*reader.warnings,))
@@ -92,9 +111,8 @@ def run(
 def _run_folder(
     reader: "_Reader", folder: Path, path: Path | None, threads: int | None, progress: Progress
 ) -> RunResult:
-    """Each file is a first run, from a cleared state."""
     model, files, results, names = reader.model, files_in(folder), list[list[Array]](), list[str]()
-    engine, strays = Engine(model, threads), 0
+    run_next, strays = _Runs(reader, threads), 0
     for done, file in enumerate(files):
         progress("Running", done / len(files))
         if file.suffix.lower() not in (".npy", ".npz") and not looks_like_picture(file):
@@ -102,8 +120,7 @@ def _run_folder(
             continue
         feed = reader.read(file)
         with located(file):
-            engine.reset()
-            results.append(engine.run(arrange(model.graph.inputs, feed, model.input_aliases)))
+            results.append(run_next(feed))
         names.append(file.relative_to(folder).as_posix())
     with located(folder):
         if not results:
@@ -148,8 +165,9 @@ def _saved(model: Model, arrays: Sequence[Array], path: Path | None) -> tuple[Ou
 
 
 class _Reader:
-    def __init__(self, model: Model, flags: PixelFormat) -> None:
-        self.model, self.flags, self.warnings = model, flags, dict[str, None]()
+    def __init__(self, model: Model, flags: PixelFormat, links: Links | None = None) -> None:
+        self.model, self.flags, self.warnings, self.links = model, flags, dict[str, None](), links or {}
+        self.fed = fed(model.graph.inputs, self.links, model.input_aliases)
 
     def read(self, source: Feed | Path) -> Feed:
         content, flags = read_file(source, MAX_MEMORY) if isinstance(source, Path) else None, self.flags
@@ -158,8 +176,31 @@ class _Reader:
                 if flags.is_given:
                     raise InputError("arrays are not rescaled; drop --pixels, --mean, --std and --bgr")
                 return data.decode_arrays(content or b"") if isinstance(source, Path) else source
-            if len(inputs := self.model.graph.inputs) != 1:
+            if len(inputs := self.fed[0]) != 1:
                 raise InputError(f"this is not an .npz, and the model takes {len(inputs)} inputs; use numpy.savez")
             format = pixel_format(self.model, flags.pixels, flags.mean, flags.std, flags.bgr)
             self.warnings |= dict.fromkeys(format.contradictions(inputs[0].type))
             return [data.decode_picture(content, inputs[0].type, format)]
+
+
+class _Runs:
+    """One after another. Each is a first run, unless the model has inputs that its outputs are fed back to."""
+
+    def __init__(self, reader: _Reader, threads: int | None) -> None:
+        self.reader, self.engine = reader, Engine(reader.model, threads)
+        self.scaled = with_scaled_ends(reader.model).graph if reader.links else reader.model.graph
+        self.state = {i: self.as_input(i, np.zeros(self.scaled.inputs[i].shape)) for i in reader.links}
+
+    def as_input(self, position: int, reals: Array) -> Array:
+        return stored(reals, self.scaled.inputs[position].type)
+
+    def __call__(self, feed: Feed) -> list[Array]:
+        (inputs, aliases), links = self.reader.fed, self.reader.links
+        if not links:
+            self.engine.reset()
+        given = iter(arrange(inputs, feed, aliases))
+        outputs = self.engine.run(
+            [self.state[i] if i in links else next(given) for i in range(len(self.scaled.inputs))]
+        )
+        self.state = {i: self.as_input(i, real(outputs[j], self.scaled.outputs[j].type)) for i, j in links.items()}
+        return outputs

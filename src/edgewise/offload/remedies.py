@@ -30,6 +30,7 @@ DENSE = Remedy("dense layer", "as 1x1 convolutions", _ORDER)
 DILATION = Remedy("dilated convolution", "expanded with zero weights")
 BATCHES = Remedy("convolution", "dilated, instead of wrapped in SPACE_TO_BATCH")
 PRELU = Remedy("leaky ReLU", "as PReLU", "a quantized slope is applied as a product of two scales")
+BLOCKS = Remedy("depth-to-space operator", "as a transpose")
 CLASSIC = Remedy("N-d layer", "in the classic form")
 FOLDS = Remedy("convolution", "with a pad, a batch normalization or a clamp folded in", "folded weights are rounded")
 
@@ -64,6 +65,7 @@ def _for_a_miss(rule: str, toolchain: Toolchain) -> Iterator[tuple[Remedy, Calla
         yield DENSE, layers.dense_as_convolution
         yield DILATION, layers.undilated
         yield BATCHES, layers.dilation_from_batches
+        yield BLOCKS, layers.blocks_as_transpose
         yield PRELU, elementwise.leaky_as_prelu
     if rule == "n-d-layer":
         yield CLASSIC, elementwise.in_core_operators

@@ -53,7 +53,11 @@ class Placed:
         return math.inf if self.found.latency_ms is None else self.found.latency_ms
 
     def beats(self, other: "Placed") -> bool:
-        return self.ms < other.ms * (1 - _LEAST_GAIN) and (self.found.fits or not other.found.fits)
+        """It is faster, still fits, and leaves no more operators off the accelerator."""
+        is_no_worse = (self.found.fits or not other.found.fits) and len(self.found.fallback) <= len(
+            other.found.fallback
+        )
+        return self.ms < other.ms * (1 - _LEAST_GAIN) and is_no_worse
 
 
 def place(model: Model, toolchain: Toolchain, progress: Progress) -> Placed:

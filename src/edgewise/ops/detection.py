@@ -105,7 +105,7 @@ def non_max_suppression(boxes: Array, scores: Array, is_candidate: Array, limit:
     kept: list[int] = []
     while len(waiting) and len(kept) < limit:
         kept.append(waiting[0])
-        waiting = waiting[1:][~(_overlap(boxes[waiting[0]], boxes[waiting[1:]]) > most_overlap)]
+        waiting = waiting[1:][~(overlap(boxes[waiting[0]], boxes[waiting[1:]]) > most_overlap)]
     return np.array(kept, np.intp)
 
 
@@ -113,7 +113,7 @@ def _descending(scores: Array) -> Array:
     return np.argsort(-scores, -1, stable=True)
 
 
-def _overlap(box: Array, others: Array) -> Array:
+def overlap(box: Array, others: Array) -> Array:
     """Intersection over union."""
     own, theirs = ((each[..., 2:] - each[..., :2]).prod(-1) for each in (box, others))
     shared = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0).prod(-1)

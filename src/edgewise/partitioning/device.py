@@ -10,6 +10,7 @@ import numpy as np
 
 from edgewise import devices
 from edgewise.assessment.assess import assess_for
+from edgewise.conversion.writer import simplified
 from edgewise.devices import Assessment, Target
 from edgewise.devices.target import EdgeTpuRuntime, EngineRuntime, MicroRuntime, XcoreRuntime
 from edgewise.devices.toolchain import Rates
@@ -70,7 +71,7 @@ class Device:
             return self.toolchain.rates(model.graph)
         from edgewise.formats.tflite.draft import draft
 
-        converted, count = draft(model), len(model.graph.nodes)
+        converted, count = draft(simplified(model)), len(model.graph.nodes)
         rates, positions = self.toolchain.rates(converted.model.graph), _positions(model)
         owners = [positions.get(origin.index, 0) if origin else 0 for origin in converted.origins[0]]
         return replace(

@@ -91,8 +91,8 @@ class _Layout(Editor):
 
 
 def _is_movable(node: Node) -> bool:
-    values = (*node.operands, *node.outputs)
-    if len(node.outputs) != 1 or None in node.inputs or needs_run(node):
+    values = (*(node.data_inputs if isinstance(node.op, ops.Linear) else node.operands), *node.outputs)
+    if len(node.outputs) != 1 or None in node.inputs[: len(node.operands)] or needs_run(node):
         return False
     return not any(
         v.is_state
@@ -183,6 +183,20 @@ def _gather(layout: _Layout, op: ops.Gather, node: Node) -> bool:
     return layout.apply(node, replace(op, axis=order.index(axis)), [base, layout.plain(indices)], result_order)
 
 
+def _by_rows(layout: _Layout, op: Operator, node: Node) -> bool:
+    """It treats each row along the last axis alike and apart, so the rows may come in any order."""
+    x, *constants = node.operands
+    is_pointwise = not isinstance(op, ops.Conv) or (op.stride == (1, 1) and constants[0].shape[1:3] == (1, 1))
+    if not is_pointwise or x.shape[:-1] != node.output.shape[:-1] or any(each.data is None for each in constants):
+        return False
+    *rows, last = range(x.rank)
+    held = [axis for axis in layout.view(x).order if x.shape[axis] != 1]
+    order = (*(axis for axis in rows if axis not in held), *(axis for axis in held if axis != last), last)
+    if last in held[:-1] or held == sorted(held) or (isinstance(op, ops.Conv) and x.shape[order[0]] > x.shape[0]):
+        return False
+    return layout.apply(node, op, [layout.arrange(node, x, order), *constants], order)
+
+
 def _reshape(layout: _Layout, op: Operator, node: Node) -> bool:
     """Possible where the axes that are merged or split together are also neighbors in memory."""
     x, out = node.operands[0], node.output
@@ -190,7 +204,7 @@ def _reshape(layout: _Layout, op: Operator, node: Node) -> bool:
         base, order, _ = layout.view(x)
         return layout.apply(node, ops.Reshape(), [base, integers(base.shape)], order)
     held = [axis for axis in layout.view(x).order if x.shape[axis] != 1]
-    groups = sorted(_groups(x.shape, out.shape), key=lambda group: min(map(held.index, group[0])))
+    groups = sorted(reshape_groups(x.shape, out.shape), key=lambda group: min(map(held.index, group[0])))
     sources = [axis for group, _ in groups for axis in group]
     places = [sorted(map(held.index, group)) for group, _ in groups]
     if any(group[-1] - group[0] >= len(group) for group in places) or sources == sorted(sources):
@@ -201,7 +215,7 @@ def _reshape(layout: _Layout, op: Operator, node: Node) -> bool:
     return layout.apply(node, ops.Reshape(), [base, integers([out.shape[axis] for axis in order])], order)
 
 
-def _groups(before: Sequence[int], after: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
+def reshape_groups(before: Sequence[int], after: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
     """The shortest runs of axes that hold the same elements before and after a reshape, without those of size 1."""
     sources, targets = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (before, after))
     while sources:
@@ -218,6 +232,7 @@ _RULES: dict[type[Operator], Callable[[_Layout, Any, Node], bool]] = {
     ops.StridedSlice: _strided_slice,
     ops.Gather: _gather,
     ops.Reshaping: _reshape,
+    **dict.fromkeys((ops.Softmax, ops.LogSoftmax, ops.L2Normalize, ops.Dense, ops.Conv), _by_rows),
 }
 
 

@@ -1,12 +1,13 @@
 """Making a new graph from an old one, node by node."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edgewise import ops
 from edgewise.graph import Graph, Node, Operator, TensorType, Value
+from edgewise.passes.prune import prune
 
 
 class Editor:
@@ -50,3 +51,28 @@ def sole_readers(graph: Graph) -> dict[Value, Node]:
     """For each value that one node alone reads, once, and that is no output: that node."""
     outputs = set(graph.outputs)
     return {value: nodes[0] for value, nodes in graph.readers().items() if len(nodes) == 1 and value not in outputs}
+
+
+def reshaped(net: ops.Builder, x: Value, shape: Sequence[int]) -> Value:
+    if x.shape == tuple(shape):
+        return x
+    if x.data is not None:
+        return Value(x.type.reshaped(shape), x.name, x.data.reshape(shape))
+    return net.apply(ops.Reshape(), x, np.array(shape, np.int32))
+
+
+def rebuilt(graph: Graph, build: Callable[[ops.Builder, Node], Value | Sequence[Value] | None]) -> Graph:
+    """`build` gives what stands for a node's outputs, or None to keep it. With no change, the graph itself is given."""
+    editor = Editor(graph)
+    for node in graph.nodes:
+        if (built := build(net := ops.Builder(), node)) is None:
+            editor.keep(node)
+            continue
+        results = dict(zip(node.outputs, [built] if isinstance(built, Value) else built, strict=True))
+        names = {new: value.name for value, new in reversed(results.items())}
+        for each in net.nodes:
+            for value in each.outputs:
+                value.name = names.get(value) or f"{node.outputs[0].name}/{value.name}"
+            editor.keep(replace(each, origin=node.origin))
+        editor.substitutes |= {value: editor.current(new) for value, new in results.items()}
+    return prune(editor.finished()) if editor.substitutes else graph

@@ -1,4 +1,4 @@
-"""Give inputs other sizes along their dynamic axes, and carry the change through the graph."""
+"""Give inputs other sizes, and carry the change through the graph."""
 
 import shlex
 from collections.abc import Mapping
@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from edgewise import ops
 from edgewise.errors import InputError
 from edgewise.graph import Graph, Model, Shape, TensorType, Value, check_type
+from edgewise.passes.resize_input import resize_inputs
 from edgewise.units import format_shape
 
 
 def fix_shapes(graph: Graph, shapes: Mapping[Value, Shape]) -> Graph:
     for value, shape in shapes.items():
-        if not admits(value.type, shape):
+        if not (admits(value.type, shape) or _is_another_size(value.type, shape)):
             remedy = "change only the axes marked ?" if value.type.free_axes else "export it again at that size"
             raise InputError(
                 f"input '{value.name}' is {describe_shape(value.type)}, so it cannot be {format_shape(shape)}; {remedy}"
@@ -19,7 +20,14 @@ def fix_shapes(graph: Graph, shapes: Mapping[Value, Shape]) -> Graph:
         check_type(value.type.reshaped(shape), value.name)
     if all(shape == value.shape and not value.type.is_open for value, shape in shapes.items()):
         return graph
+    if not all(admits(value.type, shape) for value, shape in shapes.items()):
+        return resize_inputs(graph, shapes)
     return ops.retyped(graph, [v.type.reshaped(shapes[v]) if v in shapes else v.type for v in graph.inputs])
+
+
+def _is_another_size(tensor: TensorType, shape: Shape) -> bool:
+    """Of a picture or a sequence, with the same batch."""
+    return len(shape) == len(tensor.shape) > 2 and shape[0] == tensor.shape[0] and min(shape) > 0 and not tensor.is_open
 
 
 def admits(tensor: TensorType, shape: Shape) -> bool:

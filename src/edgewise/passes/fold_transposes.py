@@ -1,6 +1,7 @@
-"""Let a dense layer's weights take up the transpose before it, which flattening a channels-first tensor leaves.
+"""Let a product take up the transpose before it. Flattening a channels-first tensor leaves one, as does attention.
 
 Transpose -> Reshape -> Dense(w)    becomes    Reshape -> Dense(w with its columns reordered)
+MatMul(a, Transpose(b))             becomes    MatMul(a, b, transpose_b)
 """
 
 from dataclasses import replace
@@ -14,12 +15,23 @@ from edgewise.passes.prune import prune
 
 
 def fold_transposes(graph: Graph) -> Graph:
-    if not all(any(isinstance(node.op, kind) for node in graph.nodes) for kind in (ops.Transpose, ops.Dense)):
+    if not all(any(isinstance(n.op, kind) for n in graph.nodes) for kind in (ops.Transpose, ops.Dense | ops.MatMul)):
         return graph
     editor, producers = Editor(graph), graph.producers()
     for node in graph.nodes:
+        if isinstance(node.op, ops.MatMul) and not node.is_open and (b := _swapped_from(node.operands[1], producers)):
+            node = replace(node, op=replace(node.op, transpose_b=not node.op.transpose_b), inputs=(node.inputs[0], b))
         editor.keep(_absorb(editor, node, producers) if isinstance(node.op, ops.Dense) and not node.is_open else node)
     return prune(editor.finished())
+
+
+def _swapped_from(x: Value, producers: dict[Value, Node]) -> Value | None:
+    """The tensor that is x with its last two axes swapped."""
+    if not (source := producers.get(x)) or not isinstance(source.op, ops.Transpose) or source.is_open:
+        return None
+    before, order = source.operands
+    is_swap = order.data is not None and order.data.tolist() == [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    return before if is_swap and before.type.quantization == x.type.quantization else None
 
 
 def _absorb(editor: Editor, node: Node, producers: dict[Value, Node]) -> Node:

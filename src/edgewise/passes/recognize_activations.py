@@ -2,8 +2,9 @@
 
 x * Relu6(x + 3) / 6            becomes    HardSwish(x)
 -Maximum(-Relu(x), -6)          becomes    Relu6(x)
+x * (1 + Erf(x / 1.414)) / 2    becomes    Gelu(x)
 
-There are too many forms to list. So each run of piecewise arithmetic on one tensor is evaluated as a curve, over
+There are too many forms to list. So each run of arithmetic on one tensor is evaluated as a curve, over
 float32's range, and the curve is looked up.
 """
 
@@ -13,17 +14,21 @@ import numpy as np
 
 from edgewise import ops
 from edgewise.graph import Array, DType, Graph, Node, TensorType, Value
+from edgewise.ops.activations import Nonlinearity
 from edgewise.ops.common import activation_of
 from edgewise.passes.prune import prune
 
 _PIECEWISE = (
     *(ops.Arithmetic, ops.Div, ops.Neg, ops.Maximum, ops.Minimum, ops.Relu, ops.Relu6, ops.Relu0To1, ops.LeakyRelu),
-    *(ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual, ops.Select),
+    *(ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual, ops.Select, ops.Erf),
 )
-_KNOWN = (ops.Relu(), ops.Relu6(), ops.HardSwish())
-_MAX_STEPS = 8
+_SMOOTH = (ops.Tanh, ops.Pow, ops.Square)
+_KNOWN = (ops.Relu(), ops.Relu6(), ops.HardSwish(), ops.Gelu(), ops.Gelu(approximate=True))
+_MAX_STEPS = 10
 _FAR = np.geomspace(1e-30, 1e30, 121)
 _PROBES = np.concatenate([np.linspace(-8, 8, 1025), _FAR, -_FAR])
+_TELLING = 960
+"""The probe at 7, where each of the known curves is nearly straight."""
 SINGLE_ROUNDING, HALF_ROUNDING = 2e-6, 1e-3
 """What a curve loses where constants such as 1 / 6 were stored in float32, and in float16."""
 
@@ -31,10 +36,12 @@ _Curves = dict[Value, Array]
 """A value as a function of each tensor that it alone depends on, from the earliest to itself."""
 
 
-def recognize_activations(graph: Graph, tolerance: float = SINGLE_ROUNDING) -> Graph:
+def recognize_activations(graph: Graph, tolerance: float = SINGLE_ROUNDING, *, follows_tanh: bool = False) -> Graph:
+    """With `follows_tanh`, the approximation of GELU by tanh is found too, though every runtime can compute that."""
+    kinds = _PIECEWISE + _SMOOTH * follows_tanh
     producers, curves, nodes = graph.producers(), dict[Value, _Curves](), []
     for node in graph.nodes:
-        if _is_piecewise(node):
+        if isinstance(node.op, kinds) and _is_curve(node):
             varying = [value for value in node.operands if value.data is None]
             for value in varying:
                 curves.setdefault(value, {value: _domain(producers.get(value))})
@@ -53,8 +60,8 @@ def recognize_activations(graph: Graph, tolerance: float = SINGLE_ROUNDING) -> G
     return graph if nodes == graph.nodes else prune(graph.with_nodes(nodes))
 
 
-def _is_piecewise(node: Node) -> bool:
-    if not isinstance(node.op, _PIECEWISE) or node.is_open or all(value.is_constant for value in node.operands):
+def _is_curve(node: Node) -> bool:
+    if node.is_open or all(value.is_constant for value in node.operands):
         return False
     return all(
         value.dtype in (DType.FLOAT32, DType.BOOL)
@@ -75,6 +82,8 @@ def _follow(node: Node, given: dict[Value, Array]) -> Array:
         return np.asarray(node.op.reference(out, *map(Value.constant, operands)))
 
 
-def _is(op: ops.Relu | ops.Relu6 | ops.HardSwish, x: Array, curve: Array, tolerance: float) -> bool:
+def _is(op: Nonlinearity, x: Array, curve: Array, tolerance: float) -> bool:
+    if not abs(curve[_TELLING] - min(x[_TELLING], 6 if op == ops.Relu6() else 7)) < 1:  # most fail here, cheaply
+        return False
     wanted = op.real(x)
     return bool(np.all(np.abs(curve - wanted) <= tolerance * np.maximum(np.abs(wanted), np.minimum(np.abs(x), 4))))

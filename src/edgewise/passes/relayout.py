@@ -5,7 +5,7 @@ x [N, C, H, W] -> Transpose -> Conv    becomes    x [N, H, W, C] -> Conv
 A file does not say which axis holds channels, so each likely one is tried.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -26,26 +26,36 @@ class Relaid(NamedTuple):
     outputs: list[Order]
 
 
-def relayout(graph: Graph, channels: Channels | None) -> Relaid:
-    """With None, the interface stays as it is."""
+def relayout(
+    graph: Graph, channels: Channels | None, tied: Mapping[int, int] | None = None, pieces: Container[int] = ()
+) -> Relaid:
+    """With None, the interface stays as it is. `tied` maps a state's input to its output, which keep one order.
+
+    The outputs that are `pieces` of a divided one are new, so they take whichever order saves a transpose.
+    """
     inputs, outputs = ([tuple(range(value.rank)) for value in side] for side in (graph.inputs, graph.outputs))
     if channels is None:
         return Relaid(graph, inputs, outputs)
-    best = graph
+    best, names, tied = graph, [value.name for value in graph.outputs], tied or {}
     for i, value in enumerate(graph.inputs):
         for order in () if value in graph.outputs else channel_moves(value.shape, channels):
-            if _is_better(tried := _tidied(_with_input(best, i, order)), best, value):
+            moved = _with_input(best, i, order)
+            if _is_better(tried := _tidied(_with_output(moved, tied[i], order) if i in tied else moved), best, value):
                 best, inputs[i] = tried, order
                 break
+        if i in tied:
+            outputs[tied[i]] = inputs[i]
     # A detector's [1, boxes, 4] is no image. Only a network over sequences has channels in such a tensor.
     has_sequences = any(len(order) == 3 and order != (0, 1, 2) for order in inputs)
     for i, value in enumerate(graph.outputs):
-        is_list = value.rank == 3 and value.shape[0] == 1 and not has_sequences
-        for order in () if is_list or value in graph.inputs else channel_moves(value.shape, channels):
+        is_list = value.rank == 3 and value.shape[0] == 1 and not has_sequences and i not in pieces
+        for order in (
+            () if is_list or i in tied.values() or value in graph.inputs else channel_moves(value.shape, channels)
+        ):
             if _is_better(tried := _tidied(_with_output(best, i, order)), best, value):
                 best, outputs[i] = tried, order
                 break
-    return Relaid(with_output_names(best, [value.name for value in graph.outputs]), inputs, outputs)
+    return Relaid(with_output_names(best, names), inputs, outputs)
 
 
 def channel_moves(shape: Shape, channels: Channels) -> list[Order]:
@@ -58,8 +68,18 @@ def channel_moves(shape: Shape, channels: Channels) -> list[Order]:
 
 
 def with_output_names(graph: Graph, names: Sequence[str]) -> Graph:
-    pairs = zip(graph.outputs, names, strict=True)
-    renamed = {v: replace(v, name=name) for v, name in pairs if v.name != name and v not in graph.inputs}
+    """A tensor that is to have a second name is copied, since callers and state go by names."""
+    named, outputs, copies = {value: value.name for value in graph.inputs}, [], []
+    for value, name in zip(graph.outputs, names, strict=True):
+        if named.setdefault(value, name) != name and value.dtype.has_numpy and not value.type.is_open:
+            copy, maker = Value(value.type, name), graph.producers().get(value)
+            copies.append(
+                Node(ops.Reshape(), (value, integers(value.shape)), (copy,), origin=maker.origin if maker else None)
+            )
+            value = copy
+        outputs.append(value)
+    graph = replace(graph, outputs=outputs, nodes=[*graph.nodes, *copies]) if copies else graph
+    renamed = {value: replace(value, name=name) for value, name in named.items() if value.name != name}
     return graph.substituted(renamed) if renamed else graph
 
 

@@ -13,21 +13,26 @@ from edgewise.passes.absorb_quantization import absorb_quantization
 from edgewise.passes.editing import Editor
 from edgewise.passes.fold_transposes import fold_transposes
 from edgewise.passes.fuse_layers import fuse_layers
+from edgewise.passes.hoist_slices import hoist_slices
 from edgewise.passes.inline import inline
 from edgewise.passes.normalize import normalize, tidy
 from edgewise.passes.prune import prune
 from edgewise.passes.recognize_activations import recognize_activations
+from edgewise.passes.recognize_roots import recognize_roots
+from edgewise.passes.recurrence import unroll_single_steps
 from edgewise.passes.relayout import with_output_names
-from edgewise.passes.unroll import unroll
+from edgewise.passes.scatter_as_joins import scatter_as_joins
 
 
 def simplify(graph: Graph, *, absorb: bool = True) -> Graph:
     """With `absorb`, a float operator between quantizers stands for an integer one, as it does in ONNX."""
     inlined = inline(replace(graph, declared=[]))
-    plain = unroll(_with_scaled_interface(_in_float32(inlined)))
+    plain = scatter_as_joins(unroll_single_steps(_with_scaled_interface(_in_float32(inlined))))
     simple = tidy(plain) if plain.nodes is inlined.nodes else normalize(plain)
-    if (recognized := recognize_activations(simple)) is not simple:
+    if (recognized := recognize_activations(recognize_roots(simple))) is not simple:
         simple = fuse_layers(recognized)
+    if (hoisted := hoist_slices(simple)) is not simple:
+        simple = tidy(hoisted)
     if absorb and any(isinstance(node.op, ops.Dequantize) for node in simple.nodes):
         simple = prune(absorb_quantization(simple))
     return with_output_names(fold_transposes(simple), [value.name for value in graph.outputs])

@@ -2,7 +2,8 @@
 
     Lstm(x [T, N, F], w, r)    becomes    for each of the T steps, Dense(x[t], w), Dense(h, r) and the gates
 
-A layer stays whole if its sequence is long, or if only run time gives its lengths.
+A layer stays whole if its sequence is long, or if only run time gives its lengths. For a file, `passes.recurrence`
+repeats the graph of one step.
 """
 
 import functools
@@ -20,8 +21,6 @@ from edgewise.ops.algebra import Term
 from edgewise.ops.lstm import Operands
 
 MAX_STEPS = 256
-_MAX_JOINED = 10
-"""The most inputs that TFLite Micro's concatenation takes."""
 _ACTIVATIONS: dict[str, Callable[[Term, float, float], Term]] = {
     "sigmoid": lambda x, alpha, beta: x.apply(ops.Logistic()),
     "tanh": lambda x, alpha, beta: x.apply(ops.Tanh()),
@@ -35,45 +34,53 @@ _GateSum = Callable[[int, Term | None], Term]
 """Gives a gate's sum W x + b + R h. A second argument takes the place of R h."""
 
 
-def unroll(graph: Graph, *, for_training: bool = False) -> Graph:
-    """For a file, each gate gets dense layers of its own, so that in int8 it has its own scale.
+def unroll(graph: Graph) -> Graph:
+    """For training. The gates share one dense layer, which is faster, and the weights may be variables.
 
-    For training, the gates share one, which is faster. The weights may then be variables, the outputs stay the same
-    values, and TFLite's fused LSTM is unrolled too, from zero state.
+    The outputs stay the same values. TFLite's fused LSTM is unrolled too, from zero state.
     """
     nodes, merged = list[Node](), dict[Value, Value]()
     for node in graph.nodes:
-        is_for_file = isinstance(node.op, ops.Recurrent) and all(
-            x.data is not None for x in node.operands_as(Role.WEIGHTS, Role.BIAS)
-        )
-        if not ((for_training or is_for_file) and can_unroll(node)):
+        if not can_unroll(node):
             nodes.append(node)
             continue
         net = ops.Builder()
         if isinstance(node.op, ops.FusedLstm):
             results = _fused_lstm(net, node.op, node)
         else:
-            operands = (Term(net, value) if value else None for value in node.inputs)
-            results = (_SharedLayers if for_training else _LayersByGate)(node.op, *operands).run()
+            results = _SharedLayers(node.op, *(Term(net, value) if value else None for value in node.inputs)).run()
         for value in (value for each in net.nodes for value in each.outputs):
             value.name = f"{node.outputs[0].name}/{value.name}"
         nodes += [replace(each, origin=node.origin) for each in net.nodes]
-        for old, new in zip(node.outputs, results, strict=True):
-            merged |= {new.value: old} if for_training else {old: new.value}
+        merged |= {new.value: old for old, new in zip(node.outputs, results, strict=True)}
     return graph.with_nodes(nodes).substituted(merged) if merged else graph
+
+
+def one_step(net: ops.Builder, node: Node, x: Value, states: Sequence[Value]) -> list[Value]:
+    """The next states, after x [batch, inputs]. Each gate has dense layers of its own, and so in int8 its own scale."""
+    operands = [Term(net, value) if value else None for value in node.inputs]
+    cell = _LayersByGate(node.op, *operands)
+    cell.x, cell.states = Term(net, x), [Term(net, state) for state in states]
+    return [state.value for state in cell.step(0)]
 
 
 def can_unroll(node: Node) -> bool:
     op = node.op
-    if not isinstance(op, ops.Recurrent | ops.FusedLstm) or node.is_open:
-        return False
-    x = node.operands[0]
-    if isinstance(op, ops.FusedLstm):
+    if isinstance(op, ops.FusedLstm) and not node.is_open:
+        x = node.operands[0]
         steps = x.shape[0 if op.time_major else 1] if x.rank == 3 else 1
         return Operands.of(x, node.inputs[1:]).is_plain and op.activation is None and steps <= MAX_STEPS
-    is_whole = all(each.data is not None and (each.data == x.shape[0]).all() for each in node.operands_as(Role.SIZES))
-    is_known = all(each.kind in _ACTIVATIONS for each in vars(op).values() if isinstance(each, ops.GateActivation))
-    return is_whole and is_known and 0 < x.shape[0] <= MAX_STEPS
+    return has_cell(node) and node.operands[0].shape[0] <= MAX_STEPS
+
+
+def has_cell(node: Node) -> bool:
+    """It is a recurrent layer whose steps are all alike, and have formulas here."""
+    if not isinstance(node.op, ops.Recurrent) or node.is_open:
+        return False
+    steps, gates = node.operands[0].shape[0], vars(node.op).values()
+    is_whole = all(each.data is not None and (each.data == steps).all() for each in node.operands_as(Role.SIZES))
+    is_known = all(each.kind in _ACTIVATIONS for each in gates if isinstance(each, ops.GateActivation))
+    return is_whole and is_known and steps > 0
 
 
 class _Cell(ABC):
@@ -93,16 +100,9 @@ class _Cell(ABC):
     @abstractmethod
     def inputs_at(self, time: int) -> _GateSum: ...
 
-    @abstractmethod
-    def stacked(self, hidden: Sequence[Term]) -> Term: ...
-
-    def run(self) -> list[Term]:
-        steps, hidden = self.x.shape[0], {}
-        step = self.lstm if isinstance(self.op, ops.Lstm) else self.gru if isinstance(self.op, ops.Gru) else self.rnn
-        for time in range(steps)[:: -1 if self.op.reverse else 1]:
-            self.states = step(self.op, self.inputs_at(time))
-            hidden[time] = self.states[0]
-        return [self.stacked([hidden[time] for time in range(steps)]), *self.states]
+    def step(self, time: int) -> list[Term]:
+        formula = self.lstm if isinstance(self.op, ops.Lstm) else self.gru if isinstance(self.op, ops.Gru) else self.rnn
+        return formula(self.op, self.inputs_at(time))
 
     def rnn(self, op: Any, total: _GateSum) -> list[Term]:
         return [self.activated(op.candidate, total(0, None))]
@@ -147,26 +147,26 @@ class _Cell(ABC):
 
 
 class _LayersByGate(_Cell):
-    @functools.cached_property
-    def flat(self) -> Term:
-        return self.x.apply(ops.Reshape(), [math.prod(self.x.shape[:2]), self.x.shape[2]])
+    """Its x is that of one step."""
 
     def inputs_at(self, time: int) -> _GateSum:
-        (steps, batch, width), hidden = self.x.shape, self.states[0]
-        x = self.flat.apply(ops.Slice(), [time * batch, 0], [batch, width]) if steps > 1 else self.flat
-        bias = self.bias = self.bias or x.constant(np.zeros(self.weights.shape[0]))
+        hidden, bias = self.states[0], self.bias or self.x.constant(np.zeros(self.weights.shape[0]))
 
         def total(gate: int, recalled: Term | None) -> Term:
-            fed = _dense(x, self.rows(self.weights, gate), self.rows(bias, gate))
+            fed = _dense(self.x, self.rows(self.weights, gate), self.rows(bias, gate))
             return fed + (recalled or _dense(hidden, self.rows(self.recurrent, gate)))
 
         return total
 
-    def stacked(self, hidden: Sequence[Term]) -> Term:
-        return _joined(hidden).apply(ops.Reshape(), [len(hidden), *hidden[0].shape])
-
 
 class _SharedLayers(_Cell):
+    def run(self) -> list[Term]:
+        steps, hidden = self.x.shape[0], {}
+        for time in range(steps)[:: -1 if self.op.reverse else 1]:
+            self.states = self.step(time)
+            hidden[time] = self.states[0]
+        return [hidden[0].apply(ops.Stack(), *(hidden[time] for time in range(1, steps))), *self.states]
+
     @functools.cached_property
     def fed(self) -> list[Term]:
         return self.x.apply(ops.Dense(keep_dims=True), self.weights, self.bias).apply_all(ops.Unstack())
@@ -178,9 +178,6 @@ class _SharedLayers(_Cell):
             gates, recurrent = 2, self.rows(recurrent, 0, 2)
         sums = (fed + _dense(self.states[0], recurrent)).apply_all(ops.SplitBySizes(), [self.units] * gates, [-1])
         return lambda gate, recalled: candidate + recalled if candidate and recalled else sums[gate]
-
-    def stacked(self, hidden: Sequence[Term]) -> Term:
-        return hidden[0].apply(ops.Stack(), *hidden[1:])
 
 
 def _fused_lstm(net: ops.Builder, op: ops.FusedLstm, node: Node) -> list[Term]:
@@ -206,9 +203,3 @@ def _dense(x: Term, weights: Term, bias: Term | None = None) -> Term:
 
 def _clipped(x: Term, limit: float) -> Term:
     return x.at_least(-limit).at_most(limit) if limit < math.inf else x
-
-
-def _joined(parts: Sequence[Term]) -> Term:
-    if len(parts) > _MAX_JOINED:
-        return _joined([_joined(parts[i : i + _MAX_JOINED]) for i in range(0, len(parts), _MAX_JOINED)])
-    return parts[0].joined(0, *parts[1:]) if len(parts) > 1 else parts[0]

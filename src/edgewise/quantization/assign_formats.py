@@ -3,7 +3,7 @@
 The result has placeholders for its scales and its constants. `requantize` fills them in.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from edgewise import ops
 from edgewise.graph import Array, DType, Graph, Node, OutputScale, Quantization, TensorType, Value
 from edgewise.ops.qparams import fixed_qparams
 from edgewise.passes.editing import Editor
+from edgewise.quantization.precision import Precision
 
 _SYMMETRIC, _ASYMMETRIC = Quantization.of(1, 0), Quantization.of(1, 1)
 
@@ -26,29 +27,34 @@ class Skeleton(NamedTuple):
 
 
 def assign_formats(
-    graph: Graph,
-    formats: Mapping[Node, DType],
-    interface: Mapping[Value, DType],
-    rescaled: Container[tuple[Node, Value]] = (),
-    *,
-    per_tensor_dense: bool = False,
+    graph: Graph, precision: Precision, rescaled: Container[tuple[Node, Value]] = (), *, per_tensor_dense: bool = False
 ) -> Skeleton:
-    """What is in neither mapping stays float. A `rescaled` operand does not take the scale of its join."""
-    editor = _Assigner(graph, per_tensor_dense)
+    """What has no format in the precision stays float. A `rescaled` operand does not take the scale of its join."""
+    editor, interface = _Assigner(graph, precision.weights, per_tensor_dense), precision.interface
     inputs = [editor.define(value, interface.get(value, value.dtype)) for value in graph.inputs]
     for node in graph.nodes:
-        editor.visit(node, formats.get(node, DType.FLOAT32), rescaled)
+        editor.visit(node, precision.formats.get(node, DType.FLOAT32), rescaled)
     producers = graph.producers()
     outputs = [editor.converted(producers.get(v), v, interface.get(v, v.dtype)) for v in graph.outputs]
+    for j in precision.tied.values():
+        if outputs[j] in editor.pinned:  # the input's scale is not the one that a kernel dictates
+            outputs[j] = editor.conversion(
+                producers.get(graph.outputs[j]), graph.outputs[j], outputs[j], outputs[j].dtype
+            )
     for old, new in zip(graph.outputs, outputs, strict=True):
         new.name = old.name
     return Skeleton(Graph(inputs, outputs, editor.nodes, graph.name), editor.meanings, editor.constants)
 
 
+def weight_format(node: Node, activations: DType, asked: DType) -> DType:
+    """The runtimes have 4-bit weights only with int8 activations, and not for a transposed convolution."""
+    return asked if activations is DType.INT8 and isinstance(node.op, ops.Linear) else DType.INT8
+
+
 class _Assigner(Editor):
-    def __init__(self, graph: Graph, per_tensor_dense: bool) -> None:
+    def __init__(self, graph: Graph, weights: DType, per_tensor_dense: bool) -> None:
         super().__init__(graph)
-        self.per_tensor_dense = per_tensor_dense
+        self.weights, self.per_tensor_dense = weights, per_tensor_dense
         self.meanings: dict[Value, Value] = {}
         self.constants: dict[Value, Array] = {}
         self.forms: dict[tuple[Value, DType], Value] = {}
@@ -68,6 +74,12 @@ class _Assigner(Editor):
             self.nodes.append(replace(node, inputs=tuple(inputs)))
             return
         op = node.op.without_format_options()
+        if isinstance(op, ops.Recurrent | ops.FusedLstm):  # `recurrent.filled_in` does the rest
+            fed = node.reading({value: self.converted(node, value, dtype) for value in node.data_inputs})
+            self.nodes.append(
+                Node(op, fed.inputs, tuple(self.define(y, dtype) for y in node.outputs), origin=node.origin)
+            )
+            return
         if isinstance(op, ops.Weighted):
             operands = self.layer(op, node, dtype)
         else:
@@ -98,7 +110,10 @@ class _Assigner(Editor):
         channels = weights.shape[axis]
         is_whole = self.per_tensor_dense and isinstance(node.op, ops.Dense)
         steps = self.constant(
-            weights.array, weights.name, DType.INT8, Quantization.of([1] * (1 if is_whole else channels), 0, axis)
+            weights.array,
+            weights.name,
+            weight_format(node, dtype, self.weights),
+            Quantization.of([1] * (1 if is_whole else channels), 0, axis),
         )
         real, name = (
             (given[0].array.ravel(), given[0].name) if given else (np.zeros(channels), f"{node.output.name}/bias")

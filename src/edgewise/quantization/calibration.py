@@ -1,5 +1,6 @@
 """The ranges of a float graph's tensors on real samples, chosen by the error that rounding to them would cause."""
 
+import copy
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ import numpy as np
 
 from edgewise import jit, ops
 from edgewise.data.samples import evenly
+from edgewise.data.streams import Run
 from edgewise.engine.lowering import Setting
 from edgewise.engine.session import Session
 from edgewise.errors import InputError
@@ -87,6 +89,12 @@ class Distribution:
         assert self._total is not None
         return self._total / self._weight
 
+    def with_mean_of(self, other: "Distribution") -> "Distribution":
+        """For a tensor of another shape that is to have this one's range."""
+        twin = copy.copy(self)
+        twin._total, twin._weight = other._total, other._weight
+        return twin
+
     def best_range(self, bits: int, effective: Range = ANY) -> Range:
         """Rounding to a step s costs each element s * s / 12, and clipping costs the square of what is cut off.
 
@@ -111,10 +119,16 @@ def _energy(flat: Array) -> float:
         return min(float(np.einsum("i,i", flat, flat)), 1e38)
 
 
-def watcher(graph: Graph, values: Sequence[Value], threads: int = 1) -> Callable[[Sequence[Array]], list[Array]]:
-    """Runs the graph, and gives those values in the place of its outputs."""
+def watcher(graph: Graph, values: Sequence[Value], threads: int = 1, *, resets: bool = False) -> Run:
+    """Runs the graph, and gives those values in the place of its outputs. With `resets`, each run is a first one."""
     session, watched = Session(Setting(jit.host(), threads)), replace(graph, outputs=list(values))
-    return lambda inputs: session.run(watched, inputs)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        if resets:
+            session.reset()
+        return session.run(watched, inputs)
+
+    return run
 
 
 def observe(

@@ -2,12 +2,13 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from edgewise import ops
 from edgewise.errors import InputError
 from edgewise.graph import DType, Graph, Node, OutputScale, Value
+from edgewise.quantization.recurrent import integer_forms
 
 _MASK = 1e30
 """A constant as large as that stands for infinity, as in an attention mask, and would take the whole range."""
@@ -19,29 +20,55 @@ class Precision(NamedTuple):
     chosen: set[Node]
     """Those that are wider on request. Any other float one has no integer kernel."""
     interface: dict[Value, DType]
+    tied: Mapping[int, int]
+    """For each input that is state, the output that must have its scale."""
+    weights: DType
 
 
 def choose_precision(
-    graph: Graph, dtype: DType, io: DType | None, keep_int16: Sequence[str], keep_float: Sequence[str]
+    graph: Graph,
+    dtype: DType,
+    io: DType | None,
+    keep_int16: Sequence[str],
+    keep_float: Sequence[str],
+    *,
+    widened: Mapping[Node, DType] | None = None,
+    tied: Mapping[int, int] | None = None,
+    weights: DType = DType.INT8,
 ) -> Precision:
-    """Without `io`, inputs and outputs have `dtype`, or the format of the chosen layer that they belong to."""
-    requested = {node: DType.INT16 for word in keep_int16 for node in _with_readers(graph, _named(graph, word))}
-    requested |= {node: DType.FLOAT32 for word in keep_float for node in _with_readers(graph, _named(graph, word))}
+    """Without `io`, inputs and outputs have `dtype`, or the format of the wider layer that they belong to.
+
+    State always has that of its layers, since nothing else reads it.
+    """
+    requested = {node: DType.INT16 for word in keep_int16 for node in _with_readers(graph, named(graph, word))}
+    requested |= {node: DType.FLOAT32 for word in keep_float for node in _with_readers(graph, named(graph, word))}
+    wanted = requested | {node: _widest(each, requested.get(node, each)) for node, each in (widened or {}).items()}
     formats = {
-        node: wanted if _has_kernel(node, wanted := requested.get(node, dtype)) else DType.FLOAT32
+        node: own if has_kernel(node, own := wanted.get(node, dtype)) else DType.FLOAT32
         for node in graph.nodes
         if any(value.dtype is DType.FLOAT32 for value in (*node.operands, *node.outputs))
     }
-    producers, readers, interface = graph.producers(), graph.readers(), {}
+    producers, readers, inner = graph.producers(), graph.readers(), {}
     for value in (*graph.inputs, *graph.outputs):
-        if value.dtype is DType.FLOAT32 and not value.is_constant:
+        if value.dtype is DType.FLOAT32 and not (value.is_constant or value.type.is_open):
             nodes = [producers[value]] if value in producers else readers[value]
-            widths = (requested.get(node, dtype) for node in nodes)
-            interface[value] = io or max(widths, key=lambda each: each.bits, default=dtype)
-    return Precision(formats, requested.keys() & formats.keys(), interface)
+            inner[value] = _widest(dtype, *(wanted.get(node, dtype) for node in nodes))
+    interface = {value: io or own for value, own in inner.items()}
+    for ends in ((graph.inputs[i], graph.outputs[j]) for i, j in (tied or {}).items()):
+        if ends[0] in inner:
+            interface |= dict.fromkeys(
+                ends, _widest(*(inner[end] for end in ends)) if ends[1] in inner else DType.FLOAT32
+            )
+    return Precision(formats, requested.keys() & formats.keys(), interface, tied or {}, weights)
 
 
-def _has_kernel(node: Node, dtype: DType) -> bool:
+def _widest(*dtypes: DType) -> DType:
+    return max(dtypes, key=lambda each: each.bits)
+
+
+def has_kernel(node: Node, dtype: DType) -> bool:
+    if isinstance(node.op, ops.Recurrent | ops.FusedLstm):
+        return dtype in integer_forms(node)
     if dtype not in node.op.integer_types or node.is_open:
         return False
     if any(value.is_state or value.type.is_quantized for value in (*node.operands, *node.outputs)):
@@ -53,7 +80,7 @@ def _has_kernel(node: Node, dtype: DType) -> bool:
     return all(abs(data).max(initial=0) < _MASK for data in floats)
 
 
-def _named(graph: Graph, word: str) -> list[Node]:
+def named(graph: Graph, word: str) -> list[Node]:
     """By position in the file, by kind, or by the name of a result, in which * stands for anything."""
     if span := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", word):
         first, last = int(span[1]), int(span[2] or span[1])
@@ -82,3 +109,16 @@ def _with_readers(graph: Graph, nodes: Sequence[Node]) -> Iterator[Node]:
         if node in chosen or not wide.isdisjoint(node.operands):
             wide.update(node.outputs if node.op.output_scale is OutputScale.SHARED else ())
             yield node
+
+
+def is_quantized_graph(graph: Graph) -> bool:
+    """Weights alone do not count, nor a quantized input that is at once made float."""
+    return any(isinstance(node.op, ops.Quantize) or _computes_in_steps(node) for node in graph.nodes)
+
+
+def _computes_in_steps(node: Node) -> bool:
+    return not node.op.moves_data and any(value.type.is_quantized for value in node.outputs)
+
+
+def cell_precision(cell: Graph, dtype: DType) -> Precision:
+    return choose_precision(cell, dtype, None, (), (), tied={1 + i: i for i in range(len(cell.outputs))})

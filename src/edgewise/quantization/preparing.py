@@ -4,31 +4,46 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewise import formats
+from edgewise import formats, ops
 from edgewise.conversion.converter import converted, port, prepared_graph, stated
-from edgewise.data.samples import Data, PixelFormat, made_up
+from edgewise.data.datasets import Data
+from edgewise.data.preprocessing import PixelFormat
+from edgewise.data.samples import made_up
+from edgewise.data.streams import Links
 from edgewise.engine import Engine
 from edgewise.errors import InputError, ProofError, located
 from edgewise.formats.preprocessing import with_record
-from edgewise.graph import DType, Model
+from edgewise.formats.state import links_of
+from edgewise.graph import DType, Model, Node, Value
 from edgewise.passes.integer_io import integer_ends, with_io
 from edgewise.progress import Progress
-from edgewise.quantization.model import Interface, Prepared, is_quantized_graph, quantize_model
-from edgewise.quantization.trials import QuantizeOptions
+from edgewise.quantization.model import Interface, Prepared, quantize_model
+from edgewise.quantization.options import QuantizeOptions
+from edgewise.quantization.precision import is_quantized_graph
+from edgewise.quantization.search import Cost
 from edgewise.verify.metrics import in_reals
 
 
 def prepare(
-    model: Model, data: Data | None, given: PixelFormat, options: QuantizeOptions, progress: Progress, *, converts: bool
+    model: Model,
+    data: Data | None,
+    given: PixelFormat,
+    options: QuantizeOptions,
+    progress: Progress,
+    cost: Cost,
+    *,
+    converts: bool,
 ) -> Prepared:
-    """With `data` it is quantized, and with that or `converts` it becomes TFLite. Nothing is written."""
+    """Quantized if that is asked for; and then, or with `converts`, TFLite. Nothing is written."""
     warnings: list[str] = []
-    if data is not None:
+    if data is not None or options.activations.is_float:
         if not is_quantized_graph(graph := prepared_graph(model)):
-            new, result, trials = quantize_model(model, graph, data, given, "tflite", options, progress)
-            return Prepared(formats.decode(new.content), quantization=result, trials=(trials, new))
-        warnings.append("the model is quantized already, so the data was not used")
-    if options.keep_int16 or options.keep_float or options.activations is not DType.INT8:
+            result, trials, best = quantize_model(model, graph, data, given, "tflite", options, progress, cost)
+            return Prepared(best.model, quantization=result, trials=(trials, best))
+        warnings.append(
+            f"the model is quantized already, so {'the data was' if data is not None else '--weights was'} not used"
+        )
+    if options.keep_int16 or options.keep_float or options.activations is DType.INT16:
         raise InputError(
             f"{model.label}: --activations, --keep-int16 and --keep-float are for quantizing; "
             "give a float model and --data, or drop them"
@@ -37,16 +52,46 @@ def prepare(
     if model.format != "tflite" and converts:
         progress("Converting", 0)
         content, conversion = converted(
-            model, "tflite", None, keep_layout=False, tolerance=options.tolerance, given=given
+            model,
+            "tflite",
+            None,
+            keep_layout=options.keep_layout,
+            tolerance=options.tolerance,
+            given=given,
+            forms=options.forms,
         )
         ready = formats.decode(content)
     else:
         record, contradictions = stated(model, given)
-        ready = formats.as_written(with_record(model, record), model.path)[0]
+        # A state that a flag named is not in the file's bytes yet.
+        unsaved = replace(model, source=None) if links_of(model) and model.format == "tflite" else model
+        ready = formats.as_written(with_record(unsaved, record), model.path)[0]
         warnings += contradictions
     prepared = Prepared(ready, conversion, warnings=tuple(warnings))
     with located(model.label):
-        return _with_io(prepared, options.io) if options.io else prepared
+        return _with_one_state_scale(_with_io(prepared, options.io) if options.io else prepared, links_of(model))
+
+
+def _with_one_state_scale(prepared: Prepared, links: Links) -> Prepared:
+    """Firmware copies a state's bytes, so its output is requantized to its input's scale."""
+    model, graph = prepared.model, prepared.model.graph
+    if model.format != "tflite":
+        return prepared
+    outputs, nodes = [*graph.outputs], [*graph.nodes]
+    for i, j in links.items():
+        if (x := graph.inputs[i]).type.quantization != (y := outputs[j]).type.quantization and y.type.is_quantized:
+            outputs[j] = Value(x.type, y.name)
+            nodes.append(Node(ops.Quantize(dtype=x.dtype), (y,), (outputs[j],)))
+    if outputs == graph.outputs:
+        return prepared
+    renamed = {y: replace(y, name=f"{y.name}/unscaled") for y in graph.outputs if y not in outputs}
+    new = formats.as_written(model.with_graph(replace(graph, outputs=outputs, nodes=nodes).substituted(renamed)))[0]
+    note = "the state's outputs were requantized to their inputs' scales, which clips what lies beyond those"
+    return replace(prepared, model=new, interface=_interface(new), warnings=(*prepared.warnings, note))
+
+
+def _interface(model: Model) -> Interface:
+    return Interface(*(tuple(map(port, side)) for side in (model.graph.inputs, model.graph.outputs)))
 
 
 def _with_io(prepared: Prepared, dtype: DType) -> Prepared:
@@ -62,8 +107,7 @@ def _with_io(prepared: Prepared, dtype: DType) -> Prepared:
         return prepared
     new = formats.as_written(model.with_graph(graph))[0]
     _require_same(model, new)
-    interface = Interface(*(tuple(map(port, side)) for side in (new.graph.inputs, new.graph.outputs)))
-    return replace(prepared, model=new, interface=interface)
+    return replace(prepared, model=new, interface=_interface(new))
 
 
 def _require_same(old: Model, new: Model) -> None:

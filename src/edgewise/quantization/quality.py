@@ -1,11 +1,12 @@
 """Whether a quantized model is good enough: the error of each output, and of each part of a joined one."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgewise.data.streams import Links
 from edgewise.graph import Array, DType, Graph, Value
 from edgewise.quantization.parts import describe_part, joined_parts
 from edgewise.verify.metrics import Agreement, OutputErrors, holds_indices
@@ -40,18 +41,23 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Remedy:
-    """Keywords of `quantize` and `fit` that were tried, and that bring the error within the limit."""
+class Step:
+    """A remedy that was applied."""
 
-    activations: DType
-    io: DType | None
-    keep_int16: tuple[str, ...]
-    keep_float: tuple[str, ...]
+    kind: str
+    """As --remedies names it."""
+    summary: str
+    error_before: float
     error: float
-    suits_target: bool = True
-    """False if the file would then not fit the target of `fit` as it stands."""
-    is_float: bool = False
-    """No layer is left in integers."""
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What --remedies all does, with that `io`. It was tried, and brings the error within the limit."""
+
+    steps: tuple[Step, ...]
+    io: DType | None
+    error: float
     command: str | None = None
     """The whole command, when one was typed."""
 
@@ -74,6 +80,11 @@ class Quality:
         return max(self.outputs, key=lambda each: each.error)
 
 
+def judged_outputs(graph: Graph, links: Links) -> list[int]:
+    """A state's error counts by what it does to the other outputs, if there are any."""
+    return [j for j in range(len(graph.outputs)) if j not in links.values()] or [*range(len(graph.outputs))]
+
+
 def output_errors(
     reference: Graph, pairs: Iterable[tuple[Sequence[Array], Sequence[Array]]]
 ) -> tuple[tuple[OutputError, ...], tuple[Agreement, ...]]:
@@ -86,6 +97,20 @@ def output_errors(
             each.add(theirs.ravel(), ours.ravel())
     errors = tuple(each.result() for each in sums)
     return errors, tuple(replace(a, error=e.error) for a, e in zip(overall.agreements, errors, strict=True))
+
+
+def error_meter(reference: Graph) -> Callable[[Iterable[tuple[Sequence[Array], Sequence[Array]]]], float]:
+    """Gives only the worst of `output_errors`, for a caller that asks many times."""
+    parts = joined_parts(reference, reference.outputs)
+
+    def worst(pairs: Iterable[tuple[Sequence[Array], Sequence[Array]]]) -> float:
+        sums = [*map(_Sums, reference.outputs, parts)]
+        for expected, actual in pairs:
+            for each, theirs, ours in zip(sums, expected, actual, strict=True):
+                each.add(theirs.ravel(), ours.ravel())
+        return max(each.error for each in sums)
+
+    return worst
 
 
 class _Sums:
@@ -110,15 +135,21 @@ class _Sums:
                 np.nan_to_num(expected.astype(np.float64), posinf=0, neginf=0) ** 2
             )
 
-    def result(self) -> OutputError:
+    @property
+    def ratios(self) -> Array:
         """A part that is all zero is measured against the whole output."""
-        ratios = self.errors / np.where(self.energies > 0, self.energies, self.energies.sum() or 1)
-        worst, part = int(ratios.argmax()), None
+        return np.asarray(self.errors / np.where(self.energies > 0, self.energies, self.energies.sum() or 1))
+
+    @property
+    def error(self) -> float:
+        return float(self.ratios.max()) if holds_indices(self.value) else min(math.sqrt(self.ratios.max()), _FAR)
+
+    def result(self) -> OutputError:
+        worst, part = int(self.ratios.argmax()), None
         if self.parts is not None:
-            part = describe_part(self.parts, worst) or f"{worst + 1} of {len(ratios)}"
-        error = float(ratios[worst]) if holds_indices(self.value) else min(math.sqrt(ratios[worst]), _FAR)
+            part = describe_part(self.parts, worst) or f"{worst + 1} of {len(self.errors)}"
         is_zero = not self.energies.any() and self.value.dtype is not DType.STRING and self.value.type.size > 0
-        return OutputError(self.value.name, error, part, is_zero)
+        return OutputError(self.value.name, self.error, part, is_zero)
 
     def _sum(self, numbers: Array) -> Array:
         return np.array([numbers.sum()]) if self.parts is None else np.bincount(self.parts.ravel(), numbers)

@@ -6,16 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise import ops
+from edgewise.data.streams import Links
 from edgewise.graph import Array, DType, Graph, Node, OutputScale, Quantization, Value
 from edgewise.ops.common import real_elements
 from edgewise.ops.qparams import Range, bias_qparams, least_weight_scales, range_qparams, rounded, weight_qparams
 
 
-def requantize(graph: Graph, constants: Mapping[Value, Array], ranges: Mapping[Value, Range]) -> Graph:
+def requantize(
+    graph: Graph, constants: Mapping[Value, Array], ranges: Mapping[Value, Range], tied: Links | None = None
+) -> Graph:
     """`constants` are real numbers. A tensor without a range keeps its scale, and so do those that must share it."""
     new = {
         value: replace(value, type=replace(value.type, quantization=qparams))
-        for value, qparams in _qparams(graph, ranges).items()
+        for value, qparams in _qparams(graph, ranges, tied).items()
     }
     for value in [value for value in new if value.is_constant]:
         new[value] = _holding(value, constants.get(value, real_elements(value)), new[value].type.quantization)
@@ -32,25 +35,24 @@ def requantize(graph: Graph, constants: Mapping[Value, Array], ranges: Mapping[V
     return graph.substituted(new)
 
 
-def scale_groups(graph: Graph) -> list[list[Value]]:
-    """The quantized tensors that are not weights, in groups that have one scale each."""
+def scale_groups(graph: Graph, tied: Links | None = None) -> list[list[Value]]:
+    """The quantized tensors that are not weights, in groups that have one scale each. So have a state's two ends."""
     groups = {v: [v] for v in graph.mentioned() if v.type.is_quantized and not v.is_constant}
-    for node in graph.nodes:
-        if node.op.output_scale is OutputScale.SHARED and (
-            values := [v for v in (*node.outputs, *node.operands) if v.type.is_quantized]
-        ):
-            joined = list(dict.fromkeys(member for value in values for member in groups.get(value, [value])))
-            groups |= dict.fromkeys(joined, joined)
+    sharing = [(*node.outputs, *node.operands) for node in graph.nodes if node.op.output_scale is OutputScale.SHARED]
+    for tensors in (*sharing, *((graph.inputs[i], graph.outputs[j]) for i, j in (tied or {}).items())):
+        values = [value for value in tensors if value.type.is_quantized]
+        joined = list(dict.fromkeys(member for value in values for member in groups.get(value, [value])))
+        groups |= dict.fromkeys(joined, joined)
     return list({id(group): group for group in groups.values()}.values())
 
 
-def _qparams(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Quantization]:
+def _qparams(graph: Graph, ranges: Mapping[Value, Range], tied: Links | None) -> dict[Value, Quantization]:
     fixed = {value for node in graph.nodes if node.op.output_scale is OutputScale.FIXED for value in node.outputs}
     for node in graph.nodes:  # what only changes a fixed tensor's sign convention stays as it is, too
         if isinstance(node.op, ops.Quantize) and node.operands[0] in fixed and _changes_sign(node):
             fixed.add(node.output)
     all_qparams: dict[Value, Quantization] = {}
-    for group in scale_groups(graph):
+    for group in scale_groups(graph, tied):
         computed = [value for value in group if not value.is_constant]
         if fixed.isdisjoint(group) and all(value in ranges for value in computed):
             lows, highs = zip(*(ranges[value] for value in computed), strict=True)

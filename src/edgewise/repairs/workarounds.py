@@ -6,7 +6,7 @@ Each workaround builds its replacement, or gives None if it does not apply. It i
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,9 +17,12 @@ from edgewise.devices import Toolchain
 from edgewise.devices.micro.conditions import reach, transposed_axes
 from edgewise.errors import ModelError
 from edgewise.formats.tflite.operators import encode_operator, native_options, operator_name
-from edgewise.graph import Array, DType, Node, Origin, Quantization, Value
+from edgewise.graph import Array, DType, Node, Operator, Origin, Quantization, Value
 from edgewise.ops import Builder
-from edgewise.ops.common import activation_of, integers
+from edgewise.ops.common import activation_of
+from edgewise.passes.approximate import GELU_SLOPE, approximation
+from edgewise.passes.editing import reshaped
+from edgewise.passes.fewer_axes import with_fewer_axes
 
 _MAX_STEPS = 3
 """Workarounds on top of each other."""
@@ -79,16 +82,6 @@ def _like(net: Builder, node: Node, *inputs: Any, **changes: Any) -> Value:
     return net.apply(replace(op, **changes), *inputs, quantization=node.output.type.quantization)
 
 
-def _reshape(net: Builder, x: Value, shape: Sequence[int]) -> Value:
-    if x.data is not None:
-        return Value(x.type.reshaped(shape), x.name, x.data.reshape(shape))
-    return x if x.shape == tuple(shape) else net.apply(ops.Reshape(), x, list(shape))
-
-
-def _around(shape: Sequence[int], axis: int) -> list[int]:
-    return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
-
-
 # Operands
 
 
@@ -140,9 +133,9 @@ def _as_convolution(net: Builder, node: Node) -> Value | None:
     if not (weights.is_constant and x.type.is_quantized):
         return None
     channels, depth = weights.shape
-    inputs = _reshape(net, x, (1, 1, x.type.size // depth, depth)), _reshape(net, weights, (channels, 1, 1, depth))
+    inputs = reshaped(net, x, (1, 1, x.type.size // depth, depth)), reshaped(net, weights, (channels, 1, 1, depth))
     conv = ops.Conv(activation=activation_of(node.op))
-    return _reshape(net, net.apply(conv, *inputs, *bias, quantization=node.output.type.quantization), node.output.shape)
+    return reshaped(net, net.apply(conv, *inputs, *bias, quantization=node.output.type.quantization), node.output.shape)
 
 
 @_workaround(ops.Convolution, "turned one-row convolutions into one-column ones")
@@ -152,9 +145,9 @@ def _as_column(net: Builder, node: Node) -> Value | None:
     x, weights, *bias = node.layer_operands
     if not x.shape[1] == weights.shape[1] == 1 < op.stride[1]:
         return None
-    turned = [_reshape(net, each, (each.shape[0], each.shape[2], 1, each.shape[3])) for each in (x, weights)]
+    turned = [reshaped(net, each, (each.shape[0], each.shape[2], 1, each.shape[3])) for each in (x, weights)]
     result = _like(net, node, *turned, *bias, stride=(op.stride[1], 1), dilation=(op.dilation[1], 1))
-    return _reshape(net, result, node.output.shape)
+    return reshaped(net, result, node.output.shape)
 
 
 def block_diagonal(weights: Value, rows: slice, blocks: int) -> Array:
@@ -246,6 +239,20 @@ def _unpadded_runs(axis: ops.WindowAxis) -> list[tuple[int, int, int]]:
     return runs
 
 
+# Activations
+
+
+@_workaround(ops.Gelu, "approximated GELU with a sigmoid, within 0.0005 in float and 0.021 in int8", rounds=True)
+def _sigmoid_gate(net: Builder, node: Node) -> Value | None:
+    (x,) = node.operands
+    if not x.type.is_quantized:
+        return approximation(net, node)
+    # The product has the same integers as x, so it adds no rounding.
+    slope = Value.constant(np.ones(1, x.dtype.numpy), f"{x.name}/slope", Quantization.of(GELU_SLOPE))
+    steeper = net.apply(ops.Mul(), x, slope, quantization=Quantization.of(x.type.scale * GELU_SLOPE, x.type.zero_point))
+    return net.apply(ops.Mul(), x, net.apply(ops.Logistic(), steeper), quantization=node.output.type.quantization)
+
+
 # Axes
 
 
@@ -258,73 +265,12 @@ def _padded_first(net: Builder, node: Node) -> Value | None:
     return _like(net, node, net.apply(ops.Pad(), x, amounts), block, np.zeros_like(padding.array))
 
 
-@_workaround(ops.Transpose, "split transposes into ones of at most 4 axes")
-def _transposed_in_steps(net: Builder, node: Node) -> Value | None:
-    """Each step swaps two neighboring runs of axes, which is a transpose of four merged ones."""
-    x, shape = node.operands[0], node.operands[0].shape
-    if x.rank <= 4:
-        return None
-    wanted = [axis % x.rank for axis in integers(node.operands[1]) if shape[axis] > 1]
-    order = sorted(wanted)
-    while order != wanted:
-        start = next(i for i, axis in enumerate(order) if axis != wanted[i])
-        middle = order.index(wanted[start])
-        pairs = zip(order[middle:], wanted[start:], strict=False)
-        stop = middle + len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
-        runs = order[:start], order[start:middle], order[middle:stop], order[stop:]
-        merged = _reshape(net, x, [math.prod(shape[axis] for axis in run) for run in runs])
-        x, order = net.apply(ops.Transpose(), merged, [0, 2, 1, 3]), [*runs[0], *runs[2], *runs[1], *runs[3]]
-    return net.apply(ops.Reshape(), x, list(node.output.shape))
-
-
-@_workaround(ops.Pad, "split pads into one for each axis")
-def _padded_by_axis(net: Builder, node: Node) -> Value | None:
-    x, amounts, *fill = node.operands
-    shape = list(x.shape)
-    if x.rank <= 4:
-        return None
-    for axis, pair in enumerate(amounts.array.tolist()):
-        if any(pair):
-            x = _like(net, node, _reshape(net, x, _around(shape, axis)), [[0, 0], pair, [0, 0]], *fill)
-            shape[axis] += sum(pair)
-    return net.apply(ops.Reshape(), x, shape)
-
-
-@_workaround(ops.Slice | ops.StridedSlice, "split slices into one for each axis")
-def _sliced_by_axis(net: Builder, node: Node) -> Value | None:
-    op: Any = node.op
-    x, *bounds = node.operands
-    shape = list(x.shape)
-    if x.rank <= 4 or not node.output.type.size:
-        return None
-    for axis, size in enumerate(node.operands[0].shape):
-        positions = np.broadcast_to(np.arange(size).reshape(-1, *[1] * (len(shape) - axis - 1)), node.operands[0].shape)
-        kept = list(dict.fromkeys(op.view(positions, *bounds).ravel().tolist()))
-        if kept != list(range(size)):
-            step = kept[1] - kept[0] if len(kept) > 1 else 1
-            stop = kept[-1] + int(np.sign(step))
-            part = ops.StridedSlice(begin_mask=5, end_mask=5 | 2 * (stop < 0))
-            x = net.apply(part, _reshape(net, x, _around(shape, axis)), [0, kept[0], 0], [0, stop, 0], [1, step, 1])
-            shape[axis] = len(kept)
-    return net.apply(ops.Reshape(), x, list(node.output.shape))
-
-
 @_workaround(ops.Softmax | ops.L2Normalize, "reshaped normalizations to two axes")
 def _as_matrix(net: Builder, node: Node) -> Value | None:
     (x,) = node.operands
     if x.rank == 2:
         return None
-    return _reshape(net, _like(net, node, _reshape(net, x, (math.prod(x.shape[:-1]), x.shape[-1]))), x.shape)
+    return reshaped(net, _like(net, node, reshaped(net, x, (math.prod(x.shape[:-1]), x.shape[-1]))), x.shape)
 
 
-@_workaround(ops.Maximum | ops.Minimum | ops.Prelu, "merged the axes of elementwise operators")
-def _with_merged_axes(net: Builder, node: Node) -> Value | None:
-    """Neighboring axes merge if the same operands are broadcast along them."""
-    out = node.output
-    shapes = [(1,) * (out.rank - x.rank) + x.shape for x in node.operands]
-    sizes = [each for each in zip(*shapes, strict=True) if max(each) > 1]
-    runs = [np.prod([*run], 0) for _, run in itertools.groupby(sizes, lambda each: [size > 1 for size in each])]
-    if out.rank <= 4 or len(runs) > 4:
-        return None
-    merged = [_reshape(net, x, [int(run[i]) for run in runs] or [1]) for i, x in enumerate(node.operands)]
-    return _reshape(net, _like(net, node, *merged), out.shape)
+_workaround(Operator, "restated operators on at most 4 axes")(with_fewer_axes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from edgewise.assessment.hints import Hints
 from edgewise.devices import Arrangement, Assessment, Obstacle
 from edgewise.jobs.check import CheckReport, ModelSummary, Together
 from edgewise.report import placement, side_by_side
@@ -36,9 +37,10 @@ def show(page: Page, report: CheckReport, operators: bool = False) -> None:
     if report.together:
         _show_together(page, report)
     elif len(report.targets) == 1:
-        _show_one(page, report.model, report.targets[0])
+        _show_one(page, report.model, report.targets[0], report.hints)
     else:
         _show_many(page, report)
+        show_hints(page, report.hints)
     if operators:
         _show_operators(page, report)
 
@@ -128,6 +130,11 @@ def show_peak(page: Page, found: Assessment, title: str = "Peak") -> None:
     page.table("><<", rows)
 
 
+def show_hints(page: Page, hints: Hints | None) -> None:
+    for line in hints.lines if hints else ():
+        page.heading("Hint", f": {line}")
+
+
 def show_advice(page: Page, found: Assessment) -> None:
     for warning in found.warnings:
         page.line()
@@ -140,7 +147,7 @@ def show_advice(page: Page, found: Assessment) -> None:
         page.command(found.next_command)
 
 
-def _show_one(page: Page, model: ModelSummary, found: Assessment) -> None:
+def _show_one(page: Page, model: ModelSummary, found: Assessment, hints: Hints | None) -> None:
     page.verdict(found.fits, verdict(model.file, found))
     show_obstacles(page, found)
     is_about_time = _is_about_time(found)
@@ -166,6 +173,7 @@ def _show_one(page: Page, model: ModelSummary, found: Assessment) -> None:
             show_peak(page, found)
     if clause := if_converted(found):
         page.heading("If converted", f": {clause}.")
+    show_hints(page, hints)
     show_advice(page, found)
 
 

@@ -1,6 +1,6 @@
 """The text of `convert`, and the parts of it that other commands share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from edgewise.conversion.converter import Conversion, Port
 from edgewise.formats import TITLES
@@ -15,7 +15,7 @@ _MAX_ROWS = 12
 def show(page: Page, result: Conversion) -> None:
     page.line(plain(f"Wrote {result.output}: {summary(result)}.", "bold"))
     page.line(fidelity(result))
-    show_ports(page, result.inputs, result.outputs)
+    show_ports(page, result.inputs, result.outputs, result.state)
     show_warnings(page, result.warnings)
 
 
@@ -41,9 +41,16 @@ def share(error: float) -> str:
     )
 
 
-def show_ports(page: Page, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+def show_ports(
+    page: Page, inputs: Sequence[Port], outputs: Sequence[Port], state: Mapping[str, str] | None = None
+) -> None:
     rows: list[list[Cell]] = [
-        [dim(side), shorten(each.name), f"{each.dtype} {format_shape(each.shape)}", "; ".join(_notes(each))]
+        [
+            dim(side),
+            shorten(each.name),
+            f"{each.dtype} {format_shape(each.shape)}",
+            "; ".join(_notes(each, state or {} if side == "input" else {})),
+        ]
         for side, ports in (("input", inputs), ("output", outputs))
         for each in ports
     ]
@@ -51,7 +58,11 @@ def show_ports(page: Page, inputs: Sequence[Port], outputs: Sequence[Port]) -> N
     page.table("<<<<", rows)
 
 
-def _notes(port: Port) -> Iterator[str]:
+def _notes(port: Port, state: Mapping[str, str]) -> Iterator[str]:
+    if port.name in state:
+        yield f"the last run's '{shorten(state[port.name])}'"
+    if port.piece_of is not None:
+        yield f"a piece of '{shorten(port.piece_of)}'"
     if port.scale is not None:
         shifted = f"(stored {'-' if zero > 0 else '+'} {abs(zero)})" if (zero := port.zero_point) else "stored"
         yield f"real = {port.scale:.7g} * {shifted}"

@@ -9,6 +9,13 @@ from edgewise.report.terminal import Page, dim, plain, shorten
 from edgewise.units import plural
 
 _MAX_CLASSES, _MAX_MATRIX, _MAX_LISTED = 20, 12, 8
+_COUNTED = {"segmentation": "pixels", "detection": "objects"}
+_MEASURES = {
+    "classification": "score's lead",
+    "segmentation": "wrong pixels",
+    "regression": "RMS error",
+    "detection": "missed objects",
+}
 Figure = str | tuple[str, float]
 """Text, or a number with its text."""
 
@@ -54,7 +61,10 @@ def verdict(result: EvaluateResult) -> str:
     if one.accuracy is None:
         return f"{one.model} has an RMS error of {one.rms_error:.4g} on {samples}."
     accuracy = f"{one.accuracy:.{3 if limit and 0 < abs(one.accuracy - limit) < 0.001 else 1}%}"
-    if one.interval:
+    if one.task == "detection":
+        how = "by the cells' centers" if one.map50 is None else f"{one.map50:.1%} at IoU 0.5"
+        said = f"has a mAP of {accuracy} on {plural(one.samples, 'picture')} ({how})"
+    elif one.interval:
         said = f"is {accuracy} accurate on {samples} (95% confidence interval: {_interval(one)})"
     else:
         said = f"has a mean IoU of {one.mean_iou:.1%} on {samples}, with {accuracy} of the pixels right"
@@ -79,7 +89,8 @@ def tables(result: EvaluateResult, *, is_whole: bool) -> Iterator[Table]:
 
 def _summary(models: Sequence[Evaluation]) -> Table:
     columns: dict[str, list[Figure]] = {
-        "accuracy": [_share(each.accuracy) for each in models],
+        "mAP" if models[0].task == "detection" else "accuracy": [_share(each.accuracy) for each in models],
+        "at IoU 0.5": [_share(each.map50) for each in models],
         "95% interval": [(_interval(each), each.interval[0]) if each.interval else ("", -1) for each in models],
         "top-5": [_share(each.top5) for each in models],
         "mean IoU": [_share(each.mean_iou) for each in models],
@@ -95,16 +106,20 @@ def _summary(models: Sequence[Evaluation]) -> Table:
 def _classes(models: Sequence[Evaluation], is_whole: bool) -> Table:
     is_mask, by_name = models[0].task == "segmentation", [{c.name: c for c in each.classes} for each in models]
     figures = {"precision": "precision", "recall": "recall"} | ({"IoU": "iou"} if is_mask else {})
+    figures = {"average precision": "average_precision"} if models[0].task == "detection" else figures
     classes, remark = list(models[0].classes), ""
     if len(classes) > _MAX_CLASSES and not is_whole:
-        remark = f": the {_MAX_CLASSES} of {len(classes):,} with the lowest recall; --html and --json have all"
-        classes = sorted(classes, key=lambda each: 2 if each.recall is None else each.recall)[:_MAX_CLASSES]
+        measure = "recall" if "recall" in figures else "average precision"
+        remark = f": the {_MAX_CLASSES} of {len(classes):,} with the lowest {measure}; --html and --json have all"
+        classes = sorted(
+            classes, key=lambda each: next((x for x in (each.recall, each.average_precision) if x is not None), 2)
+        )[:_MAX_CLASSES]
     marks = [f" {i}" for i in range(1, len(models) + 1)] if len(models) > 1 else [""]
     remark += "; the models are numbered as listed above" * (len(models) > 1)
     rows: list[list[Figure]] = [[shorten(each.name), (f"{each.samples:,}", each.samples)] for each in classes]
     for row, each in zip(rows, classes, strict=True):
         row += [_share(getattr(own.get(each.name), field, None)) for field in figures.values() for own in by_name]
-    header = ["class", "pixels" if is_mask else "samples", *(title + mark for title in figures for mark in marks)]
+    header = ["class", _COUNTED.get(models[0].task, "samples"), *(title + mark for title in figures for mark in marks)]
     return Table("Classes", remark, header, rows)
 
 
@@ -135,8 +150,9 @@ def _mistakes(one: Evaluation, of: str, is_whole: bool) -> Table:
         ]
         for each in listed
     ]
-    measure = {"classification": "score's lead", "segmentation": "wrong pixels", "regression": "RMS error"}[one.task]
-    return Table(f"Worst mistakes{of}", "", ["sample", *["expected", "predicted"] * is_named, measure], rows)
+    return Table(
+        f"Worst mistakes{of}", "", ["sample", *["expected", "predicted"] * is_named, _MEASURES[one.task]], rows
+    )
 
 
 def _interval(one: Evaluation) -> str:

@@ -46,7 +46,10 @@ def show(page: Page, result: FitResult) -> None:
         placement.show(page, after, result.models[1].layers)
     if not (after.fits_ram or after.obstacles):
         check.show_peak(page, after, "Lowest peak found")
-    warnings = (*result.notes, *(each for each in after.warnings if each != VELA_WARNING))
+    converted = result.prepared and (result.prepared.quantization or result.prepared.conversion)
+    shown = converted.warnings if converted else ()
+    check.show_hints(page, result.hints)
+    warnings = (*result.notes, *(each for each in after.warnings if each != VELA_WARNING and each not in shown))
     check.show_advice(page, replace(after, warnings=warnings))
 
 

@@ -75,7 +75,7 @@ class FrozenSplit:
         """Of the outputs that training can change."""
         given = {each.stored: each.variable for each in self.parameters}
         twin, twins = dequantize(Graph(features, list(scores.values()), tail + arranging, whole.name), given)
-        self.twin = replace(unroll(twin, for_training=True), inputs=[*features, *given.values()])
+        self.twin = replace(unroll(twin), inputs=[*features, *given.values()])
         """The float32 copy of the tail, in the file's layout."""
         inlined = {own: inliner.current(value) for own, value in zip(file.mentioned(), single.mentioned(), strict=True)}
         self.twins = {own: twins[v] for own, v in inlined.items() if v in twins and v in learning and v not in given}

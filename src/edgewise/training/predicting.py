@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgewise.data.streams import FedBack, fed, with_zero_state
 from edgewise.engine import Engine
 from edgewise.errors import located
+from edgewise.formats.state import links_of
 from edgewise.graph import Array, Model, Value
 from edgewise.ops.common import real_elements
 from edgewise.training.feeding import as_samples
 from edgewise.training.frozen_split import for_one_sample
 from edgewise.training.learner import Learner
 from edgewise.training.losses import BinaryCrossEntropy, CrossEntropy
+from edgewise.verify.metrics import in_reals
 
 
 class Predictor:
@@ -21,6 +24,8 @@ class Predictor:
         model.require_weights()
         with located(model.label):
             self._engine = Engine(model.with_graph(self.graph), threads)
+        self.links = links_of(model)
+        self._stream = FedBack(in_reals(self._engine.run, self.graph), self.links)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs, with quantized ones as real numbers. Each has a leading axis for the samples."""
@@ -29,6 +34,14 @@ class Predictor:
             self._engine.reset()
             results.append([*map(as_real, self.graph.outputs, self._engine.run(sample))])
         return [np.stack(each) for each in zip(*results, strict=True)]
+
+    def next_frame(self, inputs: Sequence[Array]) -> list[Array]:
+        """The same, for one sample of the inputs that are not state. The state is that of the last call."""
+        if not self.links:
+            return self(inputs)
+        values = fed(self.graph.inputs, self.links, {})[0]
+        reals = [as_real(value, array.reshape(value.shape)) for value, array in zip(values, inputs, strict=True)]
+        return [each[None] for each in self._stream(with_zero_state(self.graph.inputs, self.links, reals))]
 
 
 def as_real(value: Value, array: Array) -> Array:

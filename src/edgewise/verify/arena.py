@@ -32,6 +32,10 @@ class ArenaInterpreter(ops.Interpreter):
         self.poison = 0
         self._steps: Iterator[Node] = iter(())
         self._outputs: list[Array] = []
+        self.clear_state()
+
+    def clear_state(self) -> None:
+        self.memory.clear()
         for value in self.plan:
             if value.is_state:
                 self.view(value)[...] = ops.initial_state(value)

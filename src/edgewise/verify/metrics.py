@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgewise import ops
+from edgewise.data.streams import Run
 from edgewise.graph import Array, DType, Graph, Node, TensorType, Value
 from edgewise.ops import bands
 from edgewise.ops.common import real_elements, resolve_axis, store
 
-Run = Callable[[Sequence[Array]], list[Array]]
 _MAX_ERROR = 1e6
 """Stands for an error that is not finite, which JSON cannot hold."""
 

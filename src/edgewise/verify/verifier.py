@@ -15,6 +15,7 @@ import numpy as np
 from edgewise import data
 from edgewise.data.samples import made_up
 from edgewise.errors import EdgewiseError, ProofError
+from edgewise.formats.usage import usage_of
 from edgewise.graph import Array, DType, Graph, Model, Node, Value
 from edgewise.ops.bands import bands
 from edgewise.passes.cancel_transposes import Order
@@ -105,7 +106,10 @@ def verify(
     errors = OutputErrors(replace(original.graph, outputs=outputs), original.graph)
     runs = _count_runs(original)
     typical = samples or made_up(inputs, runs)
+    resets = usage_of(written).resets
     for run in range(runs):
+        for each in filter(None, (before, after, guided) if resets else ()):
+            each.clear_state()
         # White noise spans each input's range, but it exaggerates the rounding of a quantized model.
         if samples or run % 2 or (is_quantized and limits.outputs):
             arrays = [stored(array, x.type) for array, x in zip(typical[run % len(typical)], inputs, strict=True)]

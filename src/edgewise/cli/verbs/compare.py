@@ -19,6 +19,7 @@ def add_flags(parser: ArgumentParser) -> None:
     samples.add_flags(parser)
     add("--samples", type=int, default=100, metavar="N", help="the most samples to run; %(default)s by default")
     add("--tolerance", type=_share, metavar="PERCENT", help="the output error allowed; 10%% if quantized, else 0.1%%")
+    flags.add_state(parser)
     flags.add_operators(parser)
     flags.add_html(parser)
     flags.add_threads(parser)
@@ -31,7 +32,7 @@ def main(args: Namespace) -> bool:
     if args.html:
         check_output(args.html, args.model, args.other, args.dump, args.data)
     reference, other = flags.load(args, args.model), args.other and flags.load_alike(args, args.other)
-    options = {name: getattr(args, name) for name in ("dump", "tolerance", "samples", "threads")}
+    options = {name: getattr(args, name) for name in ("dump", "tolerance", "samples", "threads")} | flags.state(args)
     with progress_bar() as progress:
         result = edgewise.compare(reference, other, progress=progress, **samples.keywords(args), **options)
     if args.html:

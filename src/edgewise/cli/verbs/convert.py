@@ -12,10 +12,7 @@ Both models are run first, and nothing is written if their outputs differ by mor
 def add_flags(parser: ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="a .tflite or an .onnx file")
-    parser.add_argument(
-        "--keep-layout", action="store_true", help="keep the source's input and output layout (NCHW or NHWC)"
-    )
-    flags.add_tolerance(parser)
+    flags.add_conversion(parser)
     samples.add_preprocessing(parser)
 
 
@@ -26,6 +23,7 @@ def main(args: Namespace) -> bool:
         flags.load(args, args.model),
         args.output,
         keep_layout=args.keep_layout,
+        recurrent=args.recurrent,
         tolerance=args.tolerance,
         **samples.preprocessing(args),
     )

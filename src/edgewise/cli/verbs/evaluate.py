@@ -7,18 +7,29 @@ from edgewise.files import check_output, write_file
 
 HELP = """Measure the accuracy of one or more models on labeled data.
 
-It gives accuracy for classes, IoU for masks, and the error for values. Of train, val and test it takes the last."""
+It gives accuracy for classes, IoU for masks, mAP for boxes, and the error for values.
+Of train, val and test it takes the last."""
 
 
 def add_flags(parser: ArgumentParser) -> None:
     flags.add_model(parser, nargs="+")
     add = parser.add_argument
-    add("--data", type=Path, required=True, help="a folder of class folders, or an .npz of inputs x and targets y")
+    add(
+        "--data",
+        type=Path,
+        required=True,
+        help="class folders; an .npz of inputs x and targets y; or pictures with YOLO or COCO labels",
+    )
     add("--min-accuracy", metavar="PERCENT", help="answer no if a model is less accurate than this")
     add("--labels", type=Path, metavar="FILE", help="the model's classes, one a line, if its file does not name them")
-    add("--task", metavar="NAME", help="classification, segmentation or regression; by default, from the shapes")
+    add(
+        "--task",
+        metavar="NAME",
+        help="classification, segmentation, regression or detection; by default, from the data",
+    )
     add("--head", metavar="OUTPUT", help="the output to judge, in a model that has several")
     samples.add_preprocessing(parser)
+    flags.add_state(parser)
     flags.add_html(parser)
     flags.add_threads(parser)
 
@@ -30,7 +41,9 @@ def main(args: Namespace) -> bool:
     if args.html:
         check_output(args.html, *args.model, args.data, args.labels)
     models = [flags.load(args, args.model[0]), *(flags.load_alike(args, path) for path in args.model[1:])]
-    options = {name: getattr(args, name) for name in ("min_accuracy", "labels", "task", "head", "threads")}
+    options = {
+        name: getattr(args, name) for name in ("min_accuracy", "labels", "task", "head", "threads")
+    } | flags.state(args)
     with progress_bar() as progress:
         result = edgewise.evaluate(models, progress=progress, **samples.keywords(args), **options)
     if args.html:

@@ -7,7 +7,7 @@ from edgewise.cli import flags, samples
 HELP = """Export a model as C files for TFLite Micro firmware.
 
 It writes the model's array, a C interface, an op resolver, a CMakeLists.txt, the recorded preprocessing,
-and a self-test, which runs the first sample of --data."""
+a detector's decoding, and a self-test, which runs the first sample of --data."""
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -18,13 +18,14 @@ def add_flags(parser: ArgumentParser) -> None:
     add("--name", help="prefix of the files and identifiers; by default, the model's name")
     add("--compiled", type=Path, metavar="FILE", help="for an Ethos-U: Vela's output for MODEL")
     flags.add_limits(parser)
+    flags.add_state(parser)
     samples.add_flags(parser)
 
 
 def main(args: Namespace) -> bool:
     from edgewise.report.export import show
 
-    options = {name: getattr(args, name) for name in ("name", "compiled", "ram", "flash")}
+    options = {name: getattr(args, name) for name in ("name", "compiled", "ram", "flash")} | flags.state(args)
     result = edgewise.export(
         flags.load(args, args.model), args.target, args.output, **options, **samples.keywords(args)
     )

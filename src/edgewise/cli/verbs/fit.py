@@ -10,7 +10,8 @@ from edgewise.files import check_output, write_file
 
 HELP = """Rewrite a model to fit a device and run on its accelerator, and verify the result.
 
-It writes the fastest form that fits, and its best attempt if none does. With --data it quantizes first."""
+It writes the fastest form that fits, and its best attempt if none does. With --data it quantizes first,
+and searches for the cheapest way to keep the error within --max-error."""
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -31,10 +32,9 @@ def add_flags(parser: ArgumentParser) -> None:
         choices=("hard-swish", "gates"),
         help="replace hard swish by ReLU6, or remove squeeze-and-excitation gates; retrain afterwards",
     )
-    flags.add_tolerance(parser)
     parser.add_argument("--verify", action="store_true", help=VERIFY_HELP)
     samples.add_flags(parser)
-    precision.add_flags(parser)
+    precision.add_flags(parser, "all")
     flags.add_html(parser)
 
 
@@ -49,8 +49,7 @@ def main(args: Namespace) -> bool:
     model = flags.load(args, args.model)
     with progress_bar() as progress:
         options = {
-            name: getattr(args, name)
-            for name in ("ram", "flash", "smallest", "max_extra_macs", "lossy", "tolerance", "verify")
+            name: getattr(args, name) for name in ("ram", "flash", "smallest", "max_extra_macs", "lossy", "verify")
         }
         options |= precision.keywords(args)
         result = edgewise.fit(model, args.target, args.output, progress=progress, **options, **samples.keywords(args))

@@ -10,33 +10,25 @@ It calibrates on your data, and answers no if the error on other samples is over
 LAYERS are operator indices in MODEL (3,7-9),
 operator types, or tensor names; the layers that read them get the wider type too."""
 
-_OPTIONS = ("per_tensor_dense", "keep_layout", "samples", "threads", "tolerance")
-
 
 def add_flags(parser: ArgumentParser) -> None:
     flags.add_model(parser)
     add = parser.add_argument
     add("-o", "--output", required=True, type=Path, metavar="OUT", help="a .tflite file, or an .onnx one for QDQ")
-    samples.add_flags(parser, required=True)
-    add("--samples", type=int, default=500, metavar="N", help="the most calibration samples; %(default)s by default")
-    precision.add_flags(parser)
-    add(
-        "--per-tensor-dense", action="store_true", help="per-tensor, not per-channel, dense weights, for older runtimes"
-    )
-    add("--keep-layout", action="store_true", help="keep the source's input and output layout (NCHW or NHWC)")
-    flags.add_tolerance(parser)
-    flags.add_threads(parser)
+    samples.add_flags(parser)
+    precision.add_flags(parser, "equalize,round")
 
 
 def main(args: Namespace) -> bool:
     from edgewise.report.quantize import show
     from edgewise.report.terminal import progress_bar
 
-    model, options = flags.load(args, args.model), {name: getattr(args, name) for name in _OPTIONS}
-    options |= samples.keywords(args) | precision.keywords(args)
+    model, options = flags.load(args, args.model), samples.keywords(args) | precision.keywords(args)
     with progress_bar() as progress:
         result = edgewise.quantize(model, output=args.output, progress=progress, **options)
     result = precision.with_command(result, "quantize", args)
-    repeated = samples.keywords(args) | {"shape": args.shape, "signature": args.signature}
+    repeated = samples.keywords(args) | {
+        name: getattr(args, name) for name in ("shape", "signature", "outputs", "cut_head")
+    }
     flags.present(args, result, show, result, precision.command("compare", [args.model, args.output], repeated))
     return result.passes

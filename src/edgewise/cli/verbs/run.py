@@ -21,6 +21,7 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs")
     samples.add_preprocessing(parser)
+    flags.add_state(parser)
     flags.add_threads(parser)
     streaming.add_flags(parser)
 
@@ -30,7 +31,7 @@ def main(args: Namespace) -> bool:
     from edgewise.report.terminal import progress_bar
 
     model = args.model if streaming.names_manifest(args) else flags.load(args, args.model)
-    given, options = samples.preprocessing(args), streaming.options(args)
+    given, options = samples.preprocessing(args) | flags.state(args), streaming.options(args)
     with progress_bar() as progress:
         result = edgewise.run(
             model, args.input, args.output, threads=args.threads, progress=progress, **given, **options

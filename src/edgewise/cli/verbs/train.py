@@ -7,7 +7,7 @@ import edgewise
 from edgewise.cli import flags, samples
 
 HELP = "Fine-tune a model on your data, and write it in the same format."
-_NOT_KEYWORDS = ("command", "version", "json", "model", "shape", "signature")
+_NOT_KEYWORDS = ("command", "version", "json", "model", "shape", "signature", "outputs", "cut_head")
 
 
 def main(args: argparse.Namespace) -> bool:

@@ -33,6 +33,7 @@ _VECTOR_UNIT, _REFERENCE = "vector unit", "scalar unit"
 
 
 class XcoreToolchain(Toolchain):
+    recurrent_forms = ("fused", "unrolled")
     alignment = planner.ALIGNMENT
     revision = "xcore-opt 1.4.2"
     next_steps = (

@@ -1,5 +1,6 @@
 """The C and C++ files that put a TFLite model into firmware built on TFLite Micro."""
 
+from edgewise.formats.firmware.detector import Decoder
 from edgewise.formats.firmware.pixels import PixelTables, pixel_tables
 from edgewise.formats.firmware.sources import CMAKE_LISTS, MARK, Firmware, SelfTest, file_names, notice, sources
 from edgewise.formats.firmware.text import identifier
@@ -7,6 +8,7 @@ from edgewise.formats.firmware.text import identifier
 __all__ = [
     "CMAKE_LISTS",
     "MARK",
+    "Decoder",
     "Firmware",
     "PixelTables",
     "SelfTest",

@@ -9,13 +9,14 @@ import numpy as np
 from edgewise import ops
 from edgewise.errors import UnsupportedError
 from edgewise.formats.firmware import text
+from edgewise.formats.firmware.detector import Decoder
 from edgewise.formats.firmware.pixels import PixelTables
 from edgewise.graph import Array, DType, Model, Value
 
 MARK = "Written by edgewise export, layout 1."
 """Each file starts so, and only such a file is ever replaced."""
 CMAKE_LISTS = "CMakeLists.txt"
-_PARTS = ("model.h", "model.c", "resolver.h", "run.h", "run.cc", "preprocess.c", "self_test.cc")
+_PARTS = ("model.h", "model.c", "resolver.h", "run.h", "run.cc", "preprocess.c", "detect.h", "detect.c", "self_test.cc")
 _FLOAT_TOLERANCE = 1e-3
 """Of the greatest element. A board sums in float32, in an order of its own."""
 _IRREGULAR = {
@@ -59,6 +60,11 @@ class Firmware:
     """For the operators that need less than their default kernel."""
     fast_bytes: int
     pixels: PixelTables | None
+    links: Mapping[int, int]
+    """For each input that is state, its output."""
+    resets: bool
+    """The interpreter is reset before each run."""
+    decoder: Decoder | None
 
     @property
     def operators(self) -> list[str]:
@@ -93,6 +99,7 @@ def sources(firmware: Firmware, cmake_file: str) -> dict[str, bytes]:
     environment.filters["tflite_type"] = lambda value: f"kTfLite{value.dtype.title().replace('Uint', 'UInt')}"
     graph = firmware.model.graph
     absent = {"preprocess.c": firmware.pixels is None, "self_test.cc": firmware.self_test is None}
+    absent |= dict.fromkeys(("detect.h", "detect.c"), firmware.decoder is None)
     parts = {f"{firmware.name}_{part}": part for part in _PARTS if not absent.get(part)}
     context = {
         "it": firmware,

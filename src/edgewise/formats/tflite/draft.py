@@ -1,17 +1,20 @@
 """A TFLite file that only has to be sized, so it may leave out what TFLite cannot express."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
 
 from edgewise import ops
-from edgewise.formats.tflite.legalize import legalize
+from edgewise.formats.tflite.legalize import legalize_graph, with_narrow_positions
 from edgewise.formats.tflite.operators import why_unwritable
 from edgewise.formats.tflite.reader import decode
 from edgewise.formats.tflite.records import OperatorRecord
 from edgewise.formats.tflite.writer import encode
 from edgewise.graph import Graph, Model, Node, Origin
+from edgewise.passes.recurrence import Form, lower_recurrent
+from edgewise.passes.relayout import relayout
 
 STAND_IN = "NoTFLiteForm"
 """The custom operator that takes the place of one which cannot be written."""
@@ -26,8 +29,10 @@ class SizingModel(NamedTuple):
     """Operators that follow a tensor whose shape is known only at run time."""
 
 
-def draft(model: Model) -> SizingModel:
-    legal = legalize(model, keep_layout=False)
+def draft(simple: Graph, forms: Collection[Form] = ()) -> SizingModel:
+    """Of a simplified graph, with its channels last."""
+    relaid = relayout(lower_recurrent(simple, forms), "last").graph
+    legal = Model(legalize_graph(with_narrow_positions(relaid)).with_callees())
     graphs = _writable(legal.graph).with_callees()
     unsized = {node.origin for graph in legal.graphs for node in graph.nodes if _follows_open(node)}
     return SizingModel(decode(encode(Model(graphs))), [[node.origin for node in g.nodes] for g in graphs], len(unsized))

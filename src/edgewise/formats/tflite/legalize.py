@@ -11,20 +11,22 @@ from edgewise.formats.tflite.operators import why_unwritable
 from edgewise.formats.tflite.records import OperatorRecord
 from edgewise.graph import INDEX_ROLES, DType, Graph, Model, Node, Quantization, Role, TensorType, Value
 from edgewise.ops.window import Window
+from edgewise.passes.approximate import approximate
 from edgewise.passes.editing import Editor, integers
+from edgewise.passes.fewer_axes import fewer_axes
+from edgewise.passes.merge_reshapes import merge_reshapes
 from edgewise.passes.plain_pads import plain_pads
-from edgewise.passes.relayout import relayout
+from edgewise.passes.prune import prune
+from edgewise.passes.recurrence import lower_recurrent
+from edgewise.passes.relayout import with_output_names
 from edgewise.passes.simplify import simplify
 
 _UNWRITTEN = (DType.STRING, DType.UINT4, DType.UINT16, DType.UINT64)
 
 
-def legalize(model: Model, *, keep_layout: bool = True) -> Model:
-    """NHWC inside, and unless `keep_layout` outside too. Each node keeps the origin that it had in its file.
-
-    Operators that TFLite lacks stay as they are, for the caller to name.
-    """
-    graph = relayout(simplify(model.graph, absorb=model.format != "tflite"), None if keep_layout else "last").graph
+def legalize(model: Model) -> Model:
+    """With the same inputs and outputs. Operators that TFLite lacks stay as they are, for the caller to name."""
+    graph = simplify(model.graph, absorb=model.format != "tflite")
     return Model(legalize_graph(with_narrow_positions(graph)).with_callees())
 
 
@@ -57,6 +59,7 @@ def legalize_graph(graph: Graph, callee: Callable[[Graph], Graph] | None = None)
 
     `callee` gives the graph to call in the place of each subgraph; by default, its own legal form.
     """
+    graph = _with_own_operators(graph)
     editor, callee = Editor(graph), callee or (lambda inner: legalize_graph(simplify(inner)))
     for node in graph.nodes:
         callees, native = tuple(map(callee, node.subgraphs)), None if node.op.is_defined else node.native
@@ -73,6 +76,13 @@ def legalize_graph(graph: Graph, callee: Callable[[Graph], Graph] | None = None)
     return replace(
         legal.substituted({value: _legal_value(value, value in indices) for value in legal.values()}), native=None
     )
+
+
+def _with_own_operators(graph: Graph) -> Graph:
+    restated = fewer_axes(approximate(lower_recurrent(graph, ()), (ops.Erf,)))
+    if restated is graph:
+        return graph
+    return with_output_names(prune(merge_reshapes(restated)), [value.name for value in graph.outputs])
 
 
 def inexpressible(graph: Graph) -> list[tuple[Node, str]]:

@@ -108,3 +108,16 @@ def _convolved(site: Site, op: ops.Convolution, x: Value, constants: list[Value]
         if fits and named.window(x, constants[0]) == window:
             return site.finish(site.on_image(named, x, *constants), covers=covers)
     return None
+
+
+def blocks_as_transpose(site: Site) -> Patch | None:
+    """Between [rows, columns, block, block * channels] and [rows, block, columns, block * channels]."""
+    core = site.core
+    if core is None or not isinstance(core.op, ops.DepthToSpace | ops.SpaceToDepth) or site.around.channels_first:
+        return None
+    (x,), block, is_spreading = core.operands, core.op.block, isinstance(core.op, ops.DepthToSpace)
+    batch, rows, columns, depth = (x if is_spreading else core.output).shape
+    middle = (columns, block) if is_spreading else (block, columns)
+    return site.finish(
+        site.apply(ops.Transpose(), site.reshape(x, (batch * rows, *middle, depth // block)), [0, 2, 1, 3])
+    )

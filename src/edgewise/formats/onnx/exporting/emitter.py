@@ -12,24 +12,31 @@ from onnx import helper, numpy_helper
 
 from edgewise.errors import UnsupportedError
 from edgewise.formats.onnx.elements import CODES
+from edgewise.formats.onnx.exporting.opaque import Opaque, rename_inputs
 from edgewise.graph import DType, Graph, Quantization, Value
 from edgewise.ops.common import real_elements
 
 _OPSET, _WIDE_OPSET = 18, 21
-"""Quantizers of 16 bits came with the second."""
-_IR_VERSIONS = {_OPSET: 8, _WIDE_OPSET: 10}
+"""Quantizers of 4 and 16 bits came with the second."""
 
 
 class Emitter:
     def __init__(self, graph: Graph, host_opset: int | None = None) -> None:
         """With `host_opset`, the nodes are to join an existing file of that operator set, with a dynamic batch."""
-        self.opset, self.has_dynamic_batch = host_opset or _OPSET, host_opset is not None
+        self.has_dynamic_batch = host_opset is not None
         self._graph, self._nodes, self._constants = graph, list[Any](), list[Any]()
         self._taken: set[str] = set()
         self._stored = {value: self._unique(value.name or "input") for value in graph.inputs}
         self._outputs = [self._unique(value.name or "output") for value in graph.outputs]
         self._real: dict[Value, str] = {}
         self._qparams: dict[tuple[Quantization, DType], list[str]] = {}
+        self._sources = [node.op.model for node in graph.nodes if isinstance(node.op, Opaque)][:1]
+        """The file that opaque operators came from."""
+        self._imports = {
+            "" if i.domain == "ai.onnx" else i.domain: i.version for m in self._sources for i in m.opset_import
+        }
+        is_wide = any(value.type.is_quantized and value.dtype.bits in (4, 16) for value in graph.mentioned())
+        self.opset = host_opset or max(_WIDE_OPSET if is_wide else _OPSET, self._imports.get("", 0))
         self.scope = ""
         """What new tensors are named after."""
 
@@ -41,6 +48,13 @@ class Emitter:
         names = [self.real(x) if isinstance(x, Value) else x or "" for x in inputs]
         outputs = [self._unique(f"{self.scope}/{kind}") for _ in range(results)]
         self._nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        return outputs
+
+    def opaque(self, op: Opaque, inputs: Sequence[Value | None]) -> list[str]:
+        written = op.proto([self.real(x) if x else "" for x in inputs], self.opset)
+        outputs = [self._unique(f"{self.scope}/{op.name}") for _ in op.node.outputs]
+        written.output[:], written.name = outputs, outputs[0]
+        self._nodes.append(written)
         return outputs
 
     def constant(self, elements: npt.ArrayLike, dtype: npt.DTypeLike = np.int64, name: str = "") -> str:
@@ -57,7 +71,7 @@ class Emitter:
         if value not in self._stored:
             if value.is_state:
                 raise UnsupportedError("it keeps state between runs, which ONNX does not support")
-            self._stored[value] = self.constant(value.array, value.dtype.numpy, value.name)
+            self._stored[value] = self.constant(value.array, _element(value.dtype), value.name)
         return self._stored[value]
 
     def real(self, value: Value) -> str:
@@ -105,13 +119,15 @@ class Emitter:
             else:
                 self._nodes.append(helper.make_node("Identity", [own], [name]))
         for node in self._nodes:
-            node.input[:] = [renamed.get(name, name) for name in node.input]
+            rename_inputs(node, renamed)
             node.output[:] = [renamed.get(name, name) for name in node.output]
         inputs = [_declared(self._stored[value], value) for value in self._graph.inputs]
         outputs = list(map(_declared, self._outputs, self._graph.outputs))
         graph = helper.make_graph(self._nodes, self._graph.name or "main", inputs, outputs, self._constants)
-        imports, version = [helper.make_opsetid("", self.opset)], _IR_VERSIONS[self.opset]
+        imports = [helper.make_opsetid(*each) for each in (self._imports | {"": self.opset}).items()]
+        version = helper.find_min_ir_version_for(imports, ignore_unknown=True)
         model: onnx.ModelProto = helper.make_model(graph, opset_imports=imports, ir_version=version)
+        model.functions.extend(function for source in self._sources for function in source.functions)
         model.producer_name = "edgewise"
         helper.set_model_props(model, dict(properties))
         return bytes(model.SerializeToString())
@@ -119,13 +135,11 @@ class Emitter:
     def _converted(self, kind: str, x: str, qparams: Quantization, dtype: DType) -> str:
         if kind == "QuantizeLinear" and dtype.bits not in (8, 16):
             raise UnsupportedError(f"ONNX cannot quantize to {dtype}")
-        if dtype.bits == 16:
-            self.opset = _WIDE_OPSET
         if (qparams, dtype) not in self._qparams:
             shape = (-1,) if qparams.per_channel else ()
             self._qparams[qparams, dtype] = [
                 self.constant(np.reshape(qparams.scales, shape), np.float32, f"{x}/scale"),
-                self.constant(np.reshape(qparams.zero_points, shape), dtype.numpy, f"{x}/zero_point"),
+                self.constant(np.reshape(qparams.zero_points, shape), _element(dtype), f"{x}/zero_point"),
             ]
         return self.node(
             kind, x, *self._qparams[qparams, dtype], **({"axis": qparams.axis} if qparams.per_channel else {})
@@ -138,5 +152,9 @@ class Emitter:
         return name
 
 
+def _element(dtype: DType) -> npt.DTypeLike:
+    return helper.tensor_dtype_to_np_dtype(CODES[dtype]) if dtype is DType.INT4 else dtype.numpy
+
+
 def _declared(name: str, value: Value) -> Any:
-    return helper.make_tensor_value_info(name, CODES[value.dtype], value.shape)
+    return helper.make_tensor_value_info(name, CODES[value.dtype], None if value.type.is_open else value.shape)

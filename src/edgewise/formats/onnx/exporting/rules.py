@@ -10,6 +10,7 @@ from edgewise import ops
 from edgewise.errors import UnsupportedError
 from edgewise.formats.onnx.elements import CODES
 from edgewise.formats.onnx.exporting.emitter import Emitter
+from edgewise.formats.onnx.exporting.opaque import Opaque
 from edgewise.formats.onnx.exporting.planar import Stated
 from edgewise.graph import DType, Graph, Node, Operator, OutputScale, Role, Value
 from edgewise.ops.activations import Clamp
@@ -47,7 +48,12 @@ _REDUCTIONS = {
 
 def export(graph: Graph, properties: Mapping[str, str]) -> tuple[bytes, list[tuple[Node, str]]]:
     """The file for a `planar` graph; or no bytes, and the operators that ONNX cannot hold, each with the reason."""
-    to, refused = Emitter(graph), []
+    refused = refusals(graph, to := Emitter(graph))
+    return b"" if refused else to.finish(properties), refused
+
+
+def refusals(graph: Graph, to: Emitter | None = None) -> list[tuple[Node, str]]:
+    to, refused = to or Emitter(graph), []
     for node in graph.nodes:
         try:
             write_node(to, node)
@@ -55,19 +61,19 @@ def export(graph: Graph, properties: Mapping[str, str]) -> tuple[bytes, list[tup
             refused.append((node, str(error)))
             for value in node.outputs:
                 to.define_stored(value, "")
-    return b"" if refused else to.finish(properties), refused
+    return refused
 
 
 def write_node(to: Emitter, node: Node) -> None:
     op = node.op
     if not (function := next((_RULES[kind] for kind in type(op).__mro__ if kind in _RULES), None)):
         raise UnsupportedError("edgewise has no ONNX form for it" if op.is_defined else "edgewise does not know it")
-    if node.is_open:
+    if node.is_open and not isinstance(op, Opaque):
         raise UnsupportedError("its shapes are known only at run time")
     to.scope = node.outputs[0].name.split(";")[0] or op.name
     if op.output_scale is OutputScale.SHARED and not isinstance(op, ops.Concat):
         node = node.reading({x: to.reinterpreted(x, node.outputs[0]) for x in node.operands_as(Role.DATA, Role.FILL)})
-    results = function(to, op, node.outputs[0], *(node.inputs if isinstance(op, Stated) else node.operands))
+    results = function(to, op, node.outputs[0], *(node.inputs if isinstance(op, Stated | Opaque) else node.operands))
     low, high = activation_of(op).value
     for value, name in zip(node.outputs, [results] if isinstance(results, str) else results, strict=True):
         if isinstance(op, ops.Cast | ops.Reinterpret):
@@ -107,6 +113,11 @@ def _positions(to: Emitter, indices: Value) -> str:
 @rule(Stated)
 def _stated(to: Emitter, op: Stated, y: Value, *inputs: Value | None) -> str:
     return to.node(op.kind, *inputs, **op.attributes)
+
+
+@rule(Opaque)
+def _opaque(to: Emitter, op: Opaque, y: Value, *inputs: Value | None) -> list[str]:
+    return to.opaque(op, inputs)
 
 
 @rule(*_KINDS)
@@ -329,7 +340,13 @@ def _gather(to: Emitter, op: ops.Gather, y: Value, x: Value, indices: Value) -> 
 
 @rule(ops.EmbeddingLookup)
 def _look_up(to: Emitter, op: Operator, y: Value, indices: Value, table: Value) -> str:
-    return to.node("Gather", table, _positions(to, indices))
+    places, qparams = _positions(to, indices), table.type.quantization
+    if not y.dtype.is_float or qparams is None or table.dtype is not DType.INT8 or any(qparams.zero_points):
+        return to.node("Gather", table, places)
+    # Only the rows that are looked up are dequantized.
+    scales = np.broadcast_to(qparams.scales, len(table.array)).reshape(-1, *[1] * (table.rank - 1))
+    steps = to.node("Cast", to.node("Gather", to.stored(table), places), to=CODES[DType.FLOAT32])
+    return to.node("Mul", steps, to.node("Gather", to.constant(scales, np.float32), places))
 
 
 @rule(ops.GatherNd)

@@ -51,6 +51,8 @@ class MicroInterpreter {
   TfLiteTensor *input(size_t i) { return &tensors_[i]; }
   TfLiteTensor *output(size_t i) { return &tensors_[kSide + i]; }
 
+  TfLiteStatus Reset() { return puts("reset") < 0 ? kTfLiteError : kTfLiteOk; }
+
   TfLiteStatus Invoke() {
     ++runs_;
     for (int i = 0; i < 2 * kSide; ++i) {
