@@ -134,6 +134,7 @@ def macs(node: Node) -> int:
         return 0
 
 
+@functools.lru_cache(32)  # every target's cost model asks, and the counter has to be run
 def turns(node: Node) -> int | None:
     """Of a loop whose counter follows from constants. None for any other node."""
     try:

@@ -33,7 +33,7 @@ class Costs(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Families of one kind count the same work, so that a target may swap one for another."""
 
     def of(self, work: Work) -> float:
-        return sum(self.cycles.get(kind, 0) * amount for kind, amount in work.items())
+        return sum([self.cycles.get(kind, 0) * amount for kind, amount in work.items()])
 
     def error_for(self, works: Sequence[Work]) -> float | None:
         """None (uncalibrated) also if much of the time is in kernels that no timed model depended on."""

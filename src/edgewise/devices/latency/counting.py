@@ -48,9 +48,15 @@ def bulk_work(pieces: Iterable[Node], size: Callable[[Value], int], *, is_float:
         largest = _largest(piece)
         work.update(operator=1, output=largest.type.size, byte=size(largest))
         if macs := ops.macs(piece):
-            work["float_mac" if is_float or piece.outputs[0].dtype.bits > 8 else "mac"] += macs
+            work["float_mac" if is_float or not _multiplies_bytes(piece) else "mac"] += macs
             work["weight"] += sum(size(value) for value in piece.operands if value.is_constant)
     return work
+
+
+def _multiplies_bytes(piece: Node) -> bool:
+    """In a dynamic-range layer XNNPACK quantizes the input at each run, for its integer kernels (qd8-f32-qc8w)."""
+    is_dynamic_range = isinstance(piece.op, ops.Dense) and piece.output.dtype.is_float
+    return (piece.operands[1] if is_dynamic_range else piece.outputs[0]).dtype.bits <= 8
 
 
 def array_work(pieces: Iterable[Node], macs_per_cycle: int) -> Work:

@@ -64,9 +64,7 @@ class Machine:
 
     def entry_ms(self, unit: int, index: int) -> float:
         """Roughly what it costs to change to this unit at this node."""
-        operands = self.graph.nodes[index].operands
-        moved = sum(self.size(value) for value in operands if not (value.is_constant or value in self._known))
-        return self._crossing_ms(unit, moved, is_call=unit != CPU)
+        return self._entries[unit][index]
 
     def schedule(self, partition: Partition) -> Schedule:
         streamed = self._streamed(partition)
@@ -93,6 +91,12 @@ class Machine:
     @functools.cached_property
     def _known(self) -> set[Value]:
         return {value for i in self.folded for value in self.graph.nodes[i].outputs}
+
+    @functools.cached_property
+    def _entries(self) -> list[list[float]]:
+        read = ((v for v in node.operands if not (v.is_constant or v in self._known)) for node in self.graph.nodes)
+        sizes, cost = [sum(map(self.size, values)) for values in read], functools.cache(self._crossing_ms)
+        return [[cost(unit, size, is_call=unit != CPU) for size in sizes] for unit in range(len(self.units))]
 
     def _streamed(self, partition: Partition) -> dict[int, int]:
         if self.cache_bytes is None:
