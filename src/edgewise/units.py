@@ -36,7 +36,7 @@ def format_shape(shape: Sequence[int]) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def align(size: int, multiple: int) -> int:

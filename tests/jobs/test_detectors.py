@@ -160,6 +160,13 @@ def test_a_head_that_computes_something_else_is_not_taken_for_one(tmp_path):
         edgewise.load(path, cut_head=True)
 
 
+def test_an_empty_file_of_labels_is_a_picture_without_objects(project, command):
+    (labels := Path("pets/labels/val/0.txt")).write_text("")
+    empty = edgewise.evaluate("yolo.onnx", "pets", pixels=(0, 1))
+    labels.unlink()
+    assert empty.accuracy == edgewise.evaluate("yolo.onnx", "pets", pixels=(0, 1)).accuracy < 1
+
+
 def test_map_from_either_kind_of_labels(project, command):
     assert command("fit yolo.onnx -t stm32h743 --data pets --cut-head -o net.tflite").status == 0
     by_yolo, by_coco = (edgewise.evaluate(["yolo.onnx", "net.tflite"], data) for data in ("pets", "boxes.json"))

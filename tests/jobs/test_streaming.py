@@ -184,3 +184,12 @@ def test_a_float_fused_lstm_is_quantized_whole(tmp_path):
     )
     assert done.passes and not done.wide_layers
     assert error(in_micro(done.output, done, rows, resets=True)[0], in_onnx_runtime(content, rows)[0]) < 0.05
+
+
+def test_compare_does_not_blame_a_state_that_starts_at_zero(tmp_path):
+    source, path, frames = tmp_path / "net.onnx", tmp_path / "net.tflite", noise(100, 8, 1)
+    source.write_bytes(denoiser())
+    edgewise.quantize(source, frames, path, state={"cache_in": "cache_out", "hidden_in": "hidden_out"})
+    worst = edgewise.compare(source, path, frames).layers[0]
+    assert worst.cause == "rounding"
+    assert worst.added < 0.05

@@ -12,6 +12,7 @@ from edgewise.conversion import writer
 from edgewise.errors import ProofError
 from edgewise.offload import search
 from edgewise.partitioning import sequential
+from edgewise.quantization import search as remedies
 from edgewise.repairs import loading
 from edgewise.tiling import regions
 
@@ -137,3 +138,12 @@ def test_onnx_gets_the_integers_of_a_reshape_that_declares_another_scale(tmp_pat
     model = net.model(net.apply(ops.Reshape(), x, [1, 16], quantization=Quantization.of(0.1, -44)))
     (output,) = edgewise.convert(model, tmp_path / "out.onnx", tolerance=0).agreement
     assert output.error == 0
+
+
+def test_a_remedy_that_changes_the_function_is_not_kept(tmp_path, monkeypatch):
+    """Remedies are judged against the source, and not against their own float form."""
+    data, output = np.random.default_rng(0).normal(size=(24, 12, 12, 4)).astype(np.float32), tmp_path / "out.tflite"
+    sabotage(monkeypatch, remedies, "equalized", lambda found: (negated(found[0]), 1))
+    result = edgewise.quantize(layers("float32"), data, output, max_error="0.01%", remedies=["equalize"])
+    assert not result.steps
+    assert result.quality.error < 0.1

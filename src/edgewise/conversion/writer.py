@@ -177,7 +177,9 @@ def labels_in(model: Model) -> list[str] | None:
     if model.format == "coreml":
         tables = (node.operands[0] for node in _label_lookups(passes.normalize(model.graph)).values())
         return next((table.array.tolist() for table in tables if table.dtype is DType.STRING), None)
-    counts = (size for value in model.graph.outputs for size in reversed(value.shape) if size > 1)
+    sizes = [size for value in model.graph.outputs for size in reversed(value.shape) if size > 1]
+    # A YOLO's rows start with a box, or with a box and its objectness.
+    counts = [head.classes] if (head := usage_of(model).head) else [size - n for n in (0, 4, 5) for size in sizes]
     return next(filter(None, (labels_of(model, count) for count in dict.fromkeys(counts))), None)
 
 

@@ -134,8 +134,9 @@ def _from_yolo(files: Sequence[Path], folder: Path) -> BoxSet:
 
 
 def _yolo_labels(picture: Path, path: Path | None) -> Labeled:
-    rows = []
-    for number, line in enumerate(as_text(read_file(path, _MAX_BYTES)).rstrip("\x1a").splitlines() if path else (), 1):
+    """A picture without objects has an empty file, or none."""
+    rows, text = [], as_text(read_file(path, _MAX_BYTES)) if path and path.stat().st_size else ""
+    for number, line in enumerate(text.rstrip("\x1a").splitlines(), 1):
         if line.strip():
             with located(f"{path}, line {number}"):
                 rows.append(_yolo_row(line))

@@ -175,7 +175,8 @@ def _sampled_inputs(theirs: Graph, ours: Graph) -> list[Value]:
 
 
 def _announced(samples: Samples, progress: Progress) -> Iterator[list[Array]]:
-    for done, sample in enumerate(samples):
+    """Tensors are matched on the first, so it is the most varied: a black picture or a state of zero matches all."""
+    for done, sample in enumerate(sorted(samples, key=lambda arrays: -sum(len(np.unique(each)) for each in arrays))):
         progress("Examining the layers", done / len(samples))
         yield sample
 
