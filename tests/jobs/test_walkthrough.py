@@ -1,4 +1,4 @@
-"""The walk-through's commands print what it shows, and its C++ compiles."""
+"""Each walk-through's commands print what it shows, and its C++ compiles."""
 
 import json
 import re
@@ -11,12 +11,13 @@ from PIL import Image
 
 import edgewise
 
+from support.detectors import write_project
 from support.effort import short_search  # noqa: F401
 from support.firmware import needs_compiler, self_test
 from support.onnx_models import noise, parsed
 from support.shipping import chain, samples
+from support.streaming import denoiser
 
-PAGE = (Path(__file__).parents[2] / "docs/walkthrough.md").read_text()
 NETWORK = """net (float[N, 3, 48, 48] picture) => (float[N, 4] scores) {
     first = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (picture, w1)
     normal = BatchNormalization(first, scale, shift, shift, scale)
@@ -40,19 +41,38 @@ def project(tmp_path):
     return tmp_path
 
 
-@needs_compiler
-def test_the_walk_through(project, command):
-    steps = re.findall(r"```console\n\$ edgewise (.*?)\n(.*?)```", PAGE, re.DOTALL)
-    assert [line.split()[0] for line, _ in steps] == ["check", "fit", "compare", "export"]
+def follow(name, verbs, folder, command):
+    page = (Path(__file__).parents[2] / f"docs/{name}.md").read_text()
+    steps = re.findall(r"```console\n\$ edgewise (.*?)\n(.*?)```", page, re.DOTALL)
+    assert [line.split()[0] for line, _ in steps] == verbs.split()
     for line, shown in steps:
         done = command(line)
         assert done.status == shown.startswith("No"), done.err
         for expected in shown.splitlines():
-            assert re.search(".*".join(map(re.escape, expected.split("..."))), done.out), done.out
-    assert self_test(project / "firmware", "net").returncode == 0
-    (project / "firmware/use.cc").write_text(re.search(r"```cpp\n(.*?)```", PAGE, re.DOTALL)[1])
+            assert re.search(".*".join(map(re.escape, expected.split("..."))), " ".join(done.out.split())), done.out
+    (folder / "firmware/use.cc").write_text(re.search(r"```cpp\n(.*?)```", page, re.DOTALL)[1])
     mock = Path(__file__).parents[1] / "support/micro_mock"
-    subprocess.run(["c++", "-Wall", "-Werror", f"-I{mock}", "-fsyntax-only", project / "firmware/use.cc"], check=True)
+    subprocess.run(["c++", "-Wall", "-Werror", f"-I{mock}", "-fsyntax-only", folder / "firmware/use.cc"], check=True)
+    (folder / "firmware/use.cc").unlink()
+
+
+@needs_compiler
+def test_the_walk_through(project, command):
+    follow("walkthrough", "check fit compare export", project, command)
+    assert self_test(project / "firmware", "net").returncode == 0
+
+
+@needs_compiler
+def test_the_walk_through_for_a_detector(tmp_path, command):
+    write_project(tmp_path)
+    follow("detectors", "check fit evaluate export", tmp_path, command)
+
+
+@needs_compiler
+def test_the_walk_through_for_a_streaming_model(tmp_path, command):
+    (tmp_path / "denoiser.onnx").write_bytes(denoiser())
+    np.save(tmp_path / "frames.npy", noise(200, 8, 1))
+    follow("streaming", "check fit compare export", tmp_path, command)
 
 
 def test_each_command_gives_json_and_quantize_names_a_command_that_works(tmp_path, command):
