@@ -105,6 +105,17 @@ class Function:
             self.write(f"br label %{test}")
             self._begin(self._label())
 
+    def cases(self, choice: Expr, count: int) -> Iterator[int]:
+        """A jump table: the loop's Python body writes each case. `choice` must be one of them."""
+        labels, after = [self._label() for _ in range(count)], self._label()
+        table = " ".join(f"{choice.type} {i}, label %{label}" for i, label in enumerate(labels))
+        self.write(f"switch {choice}, label %{after} [{table}]")
+        for i, label in enumerate(labels):
+            self._begin(label)
+            yield i
+            self.write(f"br label %{after}")
+        self._begin(after)
+
     def _call(self, callee: str | Pointer, result: object, arguments: tuple[Argument, ...]) -> str:
         if isinstance(callee, str):
             kinds = ", ".join("ptr" if isinstance(each, Pointer) else str(each.type) for each in arguments)

@@ -244,16 +244,24 @@ def _with_range(tensor: TensorType, byte_scale: float, steps_below_zero: int) ->
     return TensorType(tensor.dtype, tensor.shape, Quantization.of(*fixed))
 
 
-def _to_table_steps(x: Value, powers: tuple[int, ...]) -> Array:
-    """An int16 x in steps of 1 / (3 * 2**12). A scale within 0.1% of 2**(power - 12) is taken for that."""
-    require(0 < x.type.scale < 4, f"its input's scale is {x.type.scale}")
-    elements, exponent = x.array.astype(np.int64), math.log2(x.type.scale) + 12
+def table_steps(tensor: TensorType, powers: tuple[int, ...]) -> tuple[int, int]:
+    """The factor and the power of two that bring an int16 to steps of 1 / (3 * 2**12).
+
+    A scale within 0.1% of 2**(power - 12), for one of `powers`, is taken for that.
+    """
+    require(0 < tensor.scale < 4, f"its input's scale is {tensor.scale}")
+    exponent = math.log2(tensor.scale) + 12
     if round(exponent) in powers and abs(exponent - round(exponent)) < 1e-3:
-        return 3 * elements << round(exponent)
-    factor, shift = x.type.scale * 3 * 2**12, 0
+        return 3, round(exponent)
+    factor, shift = tensor.scale * 3 * 2**12, 0
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = factor * 2, shift + 1
-    return tables.scaled_by_power(elements * int(factor), -shift)
+    return int(factor), -shift
+
+
+def _to_table_steps(x: Value, powers: tuple[int, ...]) -> Array:
+    factor, power = table_steps(x.type, powers)
+    return tables.scaled_by_power(x.array.astype(np.int64) * factor, power)
 
 
 def _to_q4(x: Value) -> tuple[Array, Array]:
@@ -268,6 +276,8 @@ def _to_q4(x: Value) -> tuple[Array, Array]:
 class Logistic(Nonlinearity):
     """1 / (1 + exp(-x))."""
 
+    EXACT_POWERS: ClassVar[tuple[int, ...]] = (0,)
+
     integer_types = INT8_AND_INT16
     output_scale = OutputScale.FIXED
 
@@ -279,7 +289,7 @@ class Logistic(Nonlinearity):
 
     def quantized(self, out: TensorType, x: Value) -> Array:
         if x.dtype is DType.INT16:
-            return tables.logistic(_to_table_steps(x, powers=(0,)))
+            return tables.logistic(_to_table_steps(x, self.EXACT_POWERS))
         if x.dtype is not DType.INT8:
             return _tabulated(1 / (1 + np.exp(-widened(x)).astype(np.float32)), out)
         q4, beyond = _to_q4(x)
@@ -295,6 +305,8 @@ class Logistic(Nonlinearity):
 class Tanh(Nonlinearity):
     """The hyperbolic tangent."""
 
+    EXACT_POWERS: ClassVar[tuple[int, ...]] = (0, 1)
+
     integer_types = INT8_AND_INT16
     output_scale = OutputScale.FIXED
 
@@ -306,7 +318,7 @@ class Tanh(Nonlinearity):
 
     def quantized(self, out: TensorType, x: Value) -> Array:
         if x.dtype is DType.INT16:
-            return tables.tanh(_to_table_steps(x, powers=(0, 1)))
+            return tables.tanh(_to_table_steps(x, self.EXACT_POWERS))
         if x.dtype is not DType.INT8:
             return super().quantized(out, x)
         q4, beyond = _to_q4(x)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgewise.errors import located
-from edgewise.graph import Array, Graph, Value
+from edgewise.graph import Array, Graph, Node, Value
 from edgewise.ops.control import Runtime
 from edgewise.ops.semantics import evaluate
 
@@ -25,9 +25,13 @@ class Interpreter(Runtime):
         for node, finished in zip(graph.nodes, last_uses(graph), strict=True):
             with located(node):
                 computed.update(zip(node.outputs, evaluate(node, computed, self, infer=True), strict=True))
+                self.inspect(node, computed)
             for value in finished:
                 computed.pop(value, None)
         return [value.array_in(computed).copy() for value in graph.outputs]
+
+    def inspect(self, node: Node, computed: dict[Value, Array]) -> None:
+        """For a subclass: called after each node, whose results it may replace."""
 
 
 def last_uses(graph: Graph) -> list[list[Value]]:

@@ -27,7 +27,7 @@ def _below_greatest(rows: Array) -> Array:
     return np.asarray(rows - rows.max(-1, keepdims=True) if rows.size else rows)
 
 
-def _to_q5(x: Value, beta: float) -> tuple[fp.Multiplier, int]:
+def to_q5(x: Value, beta: float) -> tuple[fp.Multiplier, int]:
     """What turns a difference of 8-bit elements into Q5, and the greatest difference that fits."""
     multiplier = fp.Multiplier.of(min(float(np.float32(beta)) * x.type.scale * 2**26, 2**30 - 1))
     if multiplier.exponent < 0 or multiplier.mantissa == 0:
@@ -61,7 +61,7 @@ class Softmax(Operator):
 
     def exponentials(self, x: Value) -> Array:
         """In Q0, exp of an 8-bit element that lies 0, 1, ... 255 steps below the greatest of its row."""
-        multiplier, radius = _to_q5(x, self.beta)
+        multiplier, radius = to_q5(x, self.beta)
         steps = np.arange(256)
         counts = steps <= radius
         return np.asarray(fp.exp_negative(multiplier.apply(-steps * counts), 5) * counts)
@@ -116,7 +116,7 @@ class LogSoftmax(Operator):
         return store(lowered - np.log(np.exp(lowered).sum(-1, keepdims=True)), out)
 
     def _of_bytes(self, x: Value) -> Array:
-        (multiplier, radius), steps = _to_q5(x, 1), _below_greatest(centered(x))
+        (multiplier, radius), steps = to_q5(x, 1), _below_greatest(centered(x))
         total = fp.shift_right(Softmax().exponentials(x)[-steps], _SUM_BITS).sum(-1, keepdims=True)
         logs = multiplier.apply(np.maximum(steps, -radius)) - fp.log(total, _SUM_BITS, 5)
         return np.where(steps >= -radius, fp.shift_right(logs, 22), -255)

@@ -95,6 +95,10 @@ class CircularBuffer(Procedure):
 
     uses_variables = True
 
+    @property
+    def frames_between(self) -> int:
+        return self.period if self.period > 0 else 1 if self.slots in (5, 13, 25) else 2
+
     def infer(self, x: Value, *, callees: Sequence[Callee]) -> list[TensorType]:
         require_rank(x, 4)
         require_numbers(x)
@@ -107,9 +111,11 @@ class CircularBuffer(Procedure):
         require((out.dtype, out.shape) == (x.dtype, (1, self.slots, *x.shape[2:])), f"it cannot keep {x.type}")
         rings: dict[Value, _Ring] = runtime.memory.setdefault(CircularBuffer, {})
         ring = rings.setdefault(out, _Ring(initial_state(out), initial_state(out)))
-        period = self.period if self.period > 0 else 1 if self.slots in (5, 13, 25) else 2
         if not any(rings[earlier].is_waiting for earlier in list(rings)[: list(rings).index(out)]):
-            ring.frames, ring.count = np.concatenate([ring.frames[:, 1:], x.array], 1), (ring.count + 1) % period
+            ring.frames, ring.count = (
+                np.concatenate([ring.frames[:, 1:], x.array], 1),
+                (ring.count + 1) % self.frames_between,
+            )
             ring.is_waiting = ring.count > 0 and not self.reports_readiness
             ring.released = ring.released if ring.is_waiting else ring.frames
         return [ring.released.copy(), np.array([ring.count == 0])][: 1 + self.reports_readiness]

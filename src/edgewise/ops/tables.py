@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,17 @@ _LOW, _HIGH = -(2**15), 2**15 - 1
 _SEGMENTS = 512
 
 
-def interpolated(
-    function: Callable[[Array], Array], scale: float, zero_point: int, out_scale: float
-) -> Callable[[Array], Array]:
+class Segments(NamedTuple):
+    """A function of int16, straight between knots that lie 128 apart."""
+
+    knots: Array
+
+    def __call__(self, x: Array) -> Array:
+        segment, within = np.divmod(np.clip(x, _LOW, _HIGH) - _LOW, 128)
+        return np.asarray(self.knots[segment] + ((np.diff(self.knots)[segment] * within + 64) >> 7))
+
+
+def interpolated(function: Callable[[Array], Array], scale: float, zero_point: int, out_scale: float) -> Segments:
     """`function` on int16 in straight segments, each moved by half of its error at the middle. All in float32."""
     single = np.float32
     first, last = (single(scale) * single(end - zero_point) for end in (_LOW, _HIGH))
@@ -27,27 +36,21 @@ def interpolated(
     starts = round_half_away(at_knots[:-1])
     errors = round_half_away((at_knots[1:] + starts) / 2) - round_half_away(at_middles)
     entries = np.append(starts - round_half_away(errors / 2), round_half_away(at_end))
-    table = np.clip(np.nan_to_num(entries), _LOW, _HIGH).astype(np.int64)
-
-    def look_up(x: Array) -> Array:
-        segment, within = np.divmod(np.clip(x, _LOW, _HIGH) - _LOW, 128)
-        return np.asarray(table[segment] + ((np.diff(table)[segment] * within + 64) >> 7))
-
-    return look_up
+    return Segments(np.clip(np.nan_to_num(entries), _LOW, _HIGH).astype(np.int64))
 
 
 def exp_over_ten(x: Array) -> Array:
     """exp in Q0.15, where int16 spans [-10, 0]."""
-    return _softmax_tables()[0](x)
+    return softmax_tables()[0](x)
 
 
 def one_over_one_plus(x: Array) -> Array:
     """1 / (1 + x) in Q0.15, where int16 spans [0, 1]."""
-    return _softmax_tables()[1](x)
+    return softmax_tables()[1](x)
 
 
 @functools.cache
-def _softmax_tables() -> list[Callable[[Array], Array]]:
+def softmax_tables() -> list[Segments]:
     return [
         interpolated(np.exp, 10 / 65535, _HIGH, 2 / 65535),
         interpolated(lambda x: 1 / (1 + x).astype(np.float32), 1 / 65535, _LOW, 2 / 65535),
