@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from edgewise import formats, ops
 from edgewise.devices import Assessment, Target, Toolchain, find_target, toolchain_for
+from edgewise.errors import InputError
 from edgewise.files import PathLike
 from edgewise.formats.state import likely_state
 from edgewise.formats.usage import usage_of
@@ -169,27 +170,34 @@ def _compile_command(found: Assessment, model: Model, toolchain: Toolchain) -> s
     return shlex.join(words) if words else None
 
 
+def require_standalone(**flags: bool) -> None:
+    """For a command without --standalone, of the flags that need it."""
+    for name in filter(flags.__getitem__, flags):
+        raise InputError(f"--{name.replace('_', '-')} is for standalone firmware; add --standalone, or leave it out")
+
+
 def fit_command(model: Model, request: Request, *flags: str, keeps_format: bool = False) -> str | None:
+    if (path := model.path) is None:
+        return None
+    pairs = (usage_of(model).state or likely_state(model.graph)) if "--data" in flags else {}
+    is_elsewhere = path.is_absolute() or ".." in path.parts  # and so perhaps not the user's to write in
+    suffix = formats.suffix_of(model) if keeps_format else ".tflite"
+    output = (Path() if is_elsewhere else path.parent) / f"{path.stem}.fitted{suffix}"
+    state = (f"--state={x}={y}" for x, y in pairs.items())
+    return command_for("fit", model, request, *state, *flags, "-o", _as_argument(output))
+
+
+def command_for(verb: str, model: Model, request: Request, *flags: str) -> str | None:
+    """With the model, the target and the limits as they were given."""
     if model.source is None or (path := model.path) is None:
         return None
     target = request.target.name if isinstance(request.target, Target) else request.target
-    words = ["edgewise", "fit", _as_argument(path), "-t", _as_argument(target)]
+    words = ["edgewise", verb, _as_argument(path), "-t", _as_argument(target)]
     for flag, size in (("--ram", request.ram), ("--flash", request.flash)):
         words += [] if size is None else [flag, str(size)]
     for value in model.graph.inputs if model.source.is_resized else ():
         words.append(f"--shape={value.name}={format_shape(value.shape)}")
-    words += [
-        *model.source.cut_by,
-        *(
-            f"--state={x}={y}"
-            for x, y in (usage_of(model).state or likely_state(model.graph)).items()
-            if "--data" in flags
-        ),
-    ]
-    is_elsewhere = path.is_absolute() or ".." in path.parts  # and so perhaps not the user's to write in
-    suffix = formats.suffix_of(model) if keeps_format else ".tflite"
-    output = (Path() if is_elsewhere else path.parent) / f"{path.stem}.fitted{suffix}"
-    return shlex.join([*words, *flags, "-o", _as_argument(output)])
+    return shlex.join([*words, *model.source.cut_by, *flags])
 
 
 def _as_argument(path: object) -> str:

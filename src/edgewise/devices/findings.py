@@ -9,6 +9,8 @@ from edgewise.devices.fact import Basis
 from edgewise.graph import Model, Node
 from edgewise.units import plural
 
+STANDALONE = "standalone firmware"
+
 
 @dataclass(frozen=True)
 class OperatorRef:
@@ -161,6 +163,48 @@ class Arrangement:
 
 
 @dataclass(frozen=True)
+class LayerWork:
+    name: str
+    instructions: int
+    cycles: int
+    measured: int | None = None
+    """The instructions that an emulator counted."""
+
+
+@dataclass(frozen=True)
+class ScheduleChoice:
+    ram_bytes: int
+    flash_bytes: int
+    instructions: int
+    cycles: int
+    fits: bool
+    is_chosen: bool
+
+
+@dataclass(frozen=True)
+class Measurement:
+    instructions: int
+    stack_bytes: int
+    flash_bytes: int
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Of standalone firmware. Instructions and cycles are estimates for one run."""
+
+    kernels: str
+    instructions: int
+    cycles: int
+    removed_channels: int
+    streamed: tuple[tuple[int, int], ...]
+    """The first and last operator of each group that advances row by row."""
+    layers: tuple[LayerWork, ...]
+    trade_offs: tuple[ScheduleChoice, ...]
+    """From the most RAM to the least."""
+    measured: Measurement | None = None
+
+
+@dataclass(frozen=True)
 class Assessment:
     name: str
     runtime: str
@@ -218,14 +262,19 @@ class Assessment:
     code_bytes: int = 0
     """The part of `flash_bytes` that is the runtime's and its kernels' code."""
     stack_bytes: int | None = None
-    """For loading and running the model. It is not part of `ram_bytes`."""
+    """For loading and running the model. Only standalone firmware counts it in `ram_bytes`."""
     cut_tensors: tuple[str, ...] = ()
     """For the --intermediate_tensors of Coral's compiler."""
+    compiled: Compiled | None = None
     blocks: tuple[Block, ...] = field(default=(), repr=False)
 
     @property
     def arena_bytes(self) -> int:
         return self.arena.bytes
+
+    @property
+    def is_standalone(self) -> bool:
+        return self.runtime.startswith(STANDALONE)
 
     @property
     def fallback(self) -> tuple[int, ...]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgewise import devices, formats
-from edgewise.assessment.advice import Request, Size, TargetLike, advised, with_precision_advice
+from edgewise.assessment.advice import Request, Size, TargetLike, advised, require_standalone, with_precision_advice
 from edgewise.assessment.assess import Assessor
 from edgewise.assessment.baseline import Baseline, Change, changes, read_baselines
 from edgewise.assessment.hints import Hints, hints_for, with_cut_list
 from edgewise.devices import Arrangement, Assessment
 from edgewise.devices.placement.evidence import CompiledFile, CoralLog, Evidence
-from edgewise.devices.target import EdgeTpuRuntime
+from edgewise.devices.target import EdgeTpuRuntime, MicroRuntime
 from edgewise.devices.toolchains import is_about
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, as_text, read_file
@@ -111,6 +111,8 @@ def check(
     against: PathLike | None = None,
     baseline_index: int = 0,
     verify: bool = False,
+    standalone: bool = False,
+    feed_rows: bool = False,
 ) -> CheckReport:
     """Check a model against one target, several, or by default all. `ram` and `flash` replace the targets' own.
 
@@ -118,7 +120,16 @@ def check(
     replaces the predicted placement. `against` is the JSON of an earlier check, of several models if `baseline_index`
     chooses among them. Either one also stands in for a target that is not named. With `verify`, each target's real
     runtime or compiler is run where it is installed, and its answer replaces the prediction.
+    With `standalone`, the model is judged as `export` would compile it with that and `feed_rows`.
     """
+    require_standalone(feed_rows=feed_rows and not standalone)
+    if standalone and (verify or evidence or beside):
+        remedy = (
+            "`export --standalone --verify` runs the firmware"
+            if verify
+            else "check each model by itself, without evidence"
+        )
+        raise InputError(f"--standalone does not go with --verify, --evidence or --together; {remedy}")
     model = as_model(model)
     require_sizes(model)
     named = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
@@ -133,16 +144,23 @@ def check(
             f"--verify {'replaces --evidence' if seen else 'runs one toolchain for each target'}; {remedy}"
         )
     requests = [Request(each, ram, flash) for each in named or devices.built_in_names()]
+    if standalone and not named:
+        requests = [
+            each for each in requests if isinstance((it := each.resolve()).runtime, MicroRuntime) and it.is_device
+        ]
     # Measuring this machine means loading a compiler, which a survey should not wait for.
     targets = [resolve(request.resolve()) if named else request.resolve() for request in requests]
     if seen and not any(is_about(seen, each) for each in targets):
         suited = _USUAL_TARGETS[seen.compiler]
         raise InputError(f"{seen.label}: it is not about {targets[0].name}; name a target such as {suited}")
     assessor = Assessor(model, seen)
-    found = _assessed(assessor, targets, requests, is_survey=not named, verify=verify)
+    if standalone:
+        found = _compiled(assessor.model, requests, feed_rows)
+    else:
+        found = _assessed(assessor, targets, requests, is_survey=not named, verify=verify)
     hints = hints_for(model)
     for i, device in enumerate(targets):
-        if isinstance(device.runtime, EdgeTpuRuntime):
+        if isinstance(device.runtime, EdgeTpuRuntime) and not standalone:
             found[i] = with_cut_list(found[i], assessor.model, hints.detector)
     hosts = frozenset(each.name for each in targets if not each.is_device)
     report = CheckReport(
@@ -178,7 +196,23 @@ def _assessed(
                 from edgewise.offload.advice import with_placement_advice
 
                 found[i] = with_placement_advice(found[i], own, request)
+            if not (is_survey or found[i].fits):
+                from edgewise.assessment.standalone import with_standalone_advice
+
+                found[i] = with_standalone_advice(found[i], own, request)
     return found
+
+
+def _compiled(model: Model, requests: Sequence[Request], feed_rows: bool) -> list[Assessment]:
+    from edgewise.assessment import standalone
+
+    with located(model.label):
+        compiler = standalone.Compiler(model, feed_rows=feed_rows)
+        found = [compiler.assess(each.resolve(), with_trade_off=len(requests) == 1) for each in requests]
+    return [
+        standalone.advised(each, model, request, feed_rows=feed_rows)
+        for each, request in zip(found, requests, strict=True)
+    ]
 
 
 def _read_evidence(path: Path, model: Model) -> Evidence:

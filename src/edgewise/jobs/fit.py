@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from edgewise import devices, formats
-from edgewise.assessment.advice import Request, Size, TargetLike, advised, with_precision_advice
+from edgewise.assessment.advice import Request, Size, TargetLike, advised, require_standalone, with_precision_advice
 from edgewise.assessment.assess import Assessor, assess_for
 from edgewise.assessment.hints import Hints, hints_for, with_cut_list
 from edgewise.assessment.preferences import best_forms, cost_on
@@ -111,6 +111,8 @@ def fit(
     threads: int | None = None,
     tolerance: float | str | None = None,
     verify: bool = False,
+    standalone: bool = False,
+    feed_rows: bool = False,
     progress: Progress = lambda *_: None,
 ) -> FitResult:
     """Write the fastest form of the model that fits; or with `smallest`, or if none fits, that with the least arena.
@@ -121,7 +123,13 @@ def fit(
     ends of a model that is quantized already. By default the target decides the form of `recurrent` layers.
     `tolerance` is as in `convert`, and bounds what conversion and repairs change.
     With `verify`, the target's real runtime or compiler is run on the result, as in `check`.
+    With `standalone`, the file is for `export` to compile, which does its own streaming, and is judged as in `check`.
     """
+    require_standalone(feed_rows=feed_rows and not standalone)
+    if standalone and (verify or lossy):
+        raise InputError(
+            "--standalone does not go with --verify or --lossy; `export --standalone --verify` runs the firmware"
+        )
     request, path = Request(target, ram, flash), Path(output)
     toolchain = devices.toolchain_for(resolve(request.resolve()))
     default = SMALLEST_EXTRA_MACS if smallest else BUDGET_EXTRA_MACS
@@ -158,6 +166,18 @@ def fit(
         given, cost = pixel_format(original, pixels, mean, std, bgr), functools.partial(cost_on, toolchain)
         prepared = prepare(original, data, given, options, progress, cost, converts=converts)
         model = prepared.model
+    if standalone:
+        formats.check_suffix(model, path)
+        with located(label):
+            return _for_standalone(
+                model,
+                request,
+                path,
+                prepared,
+                Rewriter(toolchain, 0, False, allowed, progress),
+                smallest=smallest,
+                feed_rows=feed_rows,
+            )
     request, toolchain, notes = _beside_state(request, toolchain, model)
     if model.format != "tflite" and not isinstance(toolchain, Hosted):
         raise InputError(
@@ -188,6 +208,32 @@ def fit(
         models=models,
         unchanged_because=None if is_changed else result.unchanged_because,
     )
+
+
+def _for_standalone(
+    model: Model, request: Request, path: Path, prepared: "Prepared | None", rewriter: Rewriter, **flags: bool
+) -> FitResult:
+    """The layers that the compiler refuses are repaired as they would be for TFLite Micro."""
+    from edgewise.assessment import standalone
+
+    def assessed(each: Model) -> Assessment:
+        return standalone.Compiler(each, feed_rows=flags["feed_rows"]).assess(
+            request.resolve(), smallest=flags["smallest"]
+        )
+
+    model, source = as_written(model)
+    written = replace(model, source=replace(source, path=path, is_resized=False, cut_by=()))
+    result = FitResult(path, before := assessed(model), before, prepared)
+    if before.obstacles:
+        micro = devices.toolchain_for(Request("cortex-m4").resolve())
+        written, result = _shrunk(
+            model, replace(result, before=assess_for(model, micro.target)), replace(rewriter, toolchain=micro)
+        )
+    result = _judged(result, written, rewriter.toolchain, is_swapped=False)
+    after = standalone.advised(assessed(written) if result.rewrite else before, written, request, **flags)
+    write_file(path, as_written(written)[1].content)
+    models = tuple(summarize(*as_written(each)) for each in (model, written))
+    return replace(result, before=before, after=after, trade_offs=(), hints=hints_for(written), models=models)
 
 
 def _shrunk(model: Model, result: FitResult, rewriter: Rewriter) -> tuple[Model, FitResult]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from edgewise.assessment.hints import Hints
 from edgewise.devices import Arrangement, Assessment, Obstacle
 from edgewise.jobs.check import CheckReport, ModelSummary, Together
-from edgewise.report import placement, side_by_side
-from edgewise.report.terminal import INDENT, Cell, Page, dim, duration, plain, shorten, size, yes_or_no
+from edgewise.report import placement, side_by_side, standalone
+from edgewise.report.terminal import INDENT, Cell, Page, dim, duration, plain, share, shorten, size, yes_or_no
 from edgewise.units import plural
 
 MAX_LISTED = 4
@@ -47,7 +47,7 @@ def show(page: Page, report: CheckReport, operators: bool = False) -> None:
 
 def verdict(file: str, found: Assessment) -> str:
     about = "" if found.arena.basis == "exact" else "about "
-    file += f", as {found.judged_as}," if found.judged_as else ""
+    file += f", as {found.judged_as}," if found.judged_as else ", as standalone firmware," * found.is_standalone
     if found.obstacles:
         return f"{file} cannot run on {found.name}, because {found.obstacles[0].reason}."
     if found.fits and _is_about_time(found):
@@ -149,6 +149,13 @@ def show_advice(page: Page, found: Assessment) -> None:
 
 def _show_one(page: Page, model: ModelSummary, found: Assessment, hints: Hints | None) -> None:
     page.verdict(found.fits, verdict(model.file, found))
+    if found.is_standalone:
+        standalone.show(page, found)
+        if not found.fits_ram:
+            show_peak(page, found)
+        show_hints(page, hints)
+        show_advice(page, found)
+        return
     show_obstacles(page, found)
     is_about_time = _is_about_time(found)
     if is_about_time and not found.obstacles:
@@ -232,7 +239,7 @@ def _tile_rows(found: Assessment) -> Iterator[Sequence[Cell]]:
 
 def _ram_rows(found: Assessment) -> Iterator[Sequence[Cell]]:
     arena = found.arena
-    yield "Arena", size(arena.bytes), dim(f"{_share(arena.bytes, found.ram_limit)}; {arena.basis} for {found.runtime}")
+    yield "Arena", size(arena.bytes), dim(f"{share(arena.bytes, found.ram_limit)}; {arena.basis} for {found.runtime}")
     planner = "the stored plan" if arena.is_planned else "the runtime's planner"
     gaps = f"{planner} leaves {f'{size(arena.gaps)} of' if arena.gaps else 'no'} gaps"
     yield "  activations", size(arena.activations), dim(gaps)
@@ -246,8 +253,8 @@ def _ram_rows(found: Assessment) -> Iterator[Sequence[Cell]]:
 
 
 def _flash_rows(model: ModelSummary, found: Assessment) -> Iterator[Sequence[Cell]]:
-    share = _share(found.flash_bytes, found.flash_limit)
-    yield "Flash", size(found.flash_bytes), dim(share if found.code_bytes else f"{share}; code is not included")
+    used = share(found.flash_bytes, found.flash_limit)
+    yield "Flash", size(found.flash_bytes), dim(used if found.code_bytes else f"{used}; code is not included")
     if found.code_bytes:
         yield (
             "  code",
@@ -260,10 +267,6 @@ def _flash_rows(model: ModelSummary, found: Assessment) -> Iterator[Sequence[Cel
     yield "  graph", size(model.graph_bytes), ""
     if model.metadata_bytes:
         yield "  metadata", size(model.metadata_bytes), ""
-
-
-def _share(used: int, limit: int | None) -> str:
-    return "no limit" if limit is None else f"{used / limit:.0%} of {size(limit)}"
 
 
 def _work(model: ModelSummary) -> Cell:

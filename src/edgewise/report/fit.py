@@ -8,13 +8,11 @@ from edgewise.devices import VELA_WARNING
 from edgewise.jobs.demo import RAM, TARGET, DemoResult
 from edgewise.jobs.fit import FitResult
 from edgewise.offload.placement import Placement
-from edgewise.report import check, placement
+from edgewise.report import check, placement, standalone
 from edgewise.report.terminal import Cell, Page, dim, duration, plain, size
 from edgewise.tiling.rewrite import Rewrite, Tiling, TradeOff
 from edgewise.units import plural
 from edgewise.verify import Deviation, Proof
-
-MAX_TRADE_OFFS = 5
 
 
 def show(page: Page, result: FitResult) -> None:
@@ -30,7 +28,10 @@ def show(page: Page, result: FitResult) -> None:
         from edgewise.report.quantize import show_prepared
 
         show_prepared(page, result.prepared)
-    if result.unchanged_because:
+    if after.is_standalone:
+        page.paragraphs(account(result))
+        standalone.show(page, after)
+    elif result.unchanged_because:
         page.heading("Unchanged", f": {result.unchanged_because}.")
     elif result.rewrite or result.placement:
         page.line()
@@ -171,10 +172,7 @@ def _evidence(result: FitResult, rewrite: Rewrite, proof: Proof) -> Iterator[tup
 def _show_trade_offs(page: Page, choices: Sequence[TradeOff]) -> None:
     if len(choices) < 2:
         return
-    step = max((len(choices) - 1) / (MAX_TRADE_OFFS - 1), 1)
-    shown = {min(round(i * step), len(choices) - 1) for i in range(MAX_TRADE_OFFS)}
-    chosen = next(i for i, each in enumerate(choices) if each.is_chosen)
-    shown = shown - {min(shown, key=lambda i: abs(i - chosen))} | {0, chosen, len(choices) - 1}
+    shown = standalone.spread(len(choices), next(i for i, each in enumerate(choices) if each.is_chosen))
     rows = [
         (
             size(each.arena_bytes),
@@ -182,7 +180,7 @@ def _show_trade_offs(page: Page, choices: Sequence[TradeOff]) -> None:
             f"{each.extra_macs:+.1%}",
             plain("written", "bold") if each.is_chosen else dim("" if each.fits else "too large"),
         )
-        for each in (choices[i] for i in sorted(shown))
+        for each in (choices[i] for i in shown)
     ]
     page.heading("RAM against time", ", estimated")
     page.table(">>><", rows, ("arena", "time", "MACs", ""))

@@ -26,6 +26,10 @@ def size(count: int) -> str:
     return f"{count:,} B"
 
 
+def share(used: int, limit: int | None) -> str:
+    return "no limit" if limit is None else f"{used / limit:.0%} of {size(limit)}"
+
+
 def duration(ms: float) -> str:
     """To three digits, which is more than an estimate deserves."""
     rounded = float(f"{ms:.3g}")

@@ -25,7 +25,13 @@ def add_flags(parser: ArgumentParser) -> None:
         "--against", type=Path, metavar="BASE.json", help="exit with 1 if anything is worse than in this saved --json"
     )
     parser.add_argument("--verify", action="store_true", help=VERIFY_HELP)
+    add_standalone(parser)
     flags.add_html(parser)
+
+
+def add_standalone(parser: ArgumentParser) -> None:
+    parser.add_argument("--standalone", action="store_true", help="judge it as compiled by `export --standalone`")
+    parser.add_argument("--feed-rows", action="store_true", help="with --standalone: as `export --feed-rows`")
 
 
 def main(args: Namespace) -> bool:
@@ -37,7 +43,10 @@ def main(args: Namespace) -> bool:
         check_output(args.html, *args.model, args.evidence, args.against, *map(Path, args.target))
     models = (flags.load(args, path) for path in args.model)
     groups = [list(models)] if args.together else ([model] for model in models)
-    options = {name: getattr(args, name) for name in ("ram", "flash", "evidence", "against", "verify")}
+    options = {
+        name: getattr(args, name)
+        for name in ("ram", "flash", "evidence", "against", "verify", "standalone", "feed_rows")
+    }
     reports = [
         edgewise.check(first, args.target, beside=rest, baseline_index=index, **options)
         for index, (first, *rest) in enumerate(groups)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import edgewise
 from edgewise.cli import flags, precision, samples
-from edgewise.cli.verbs.check import VERIFY_HELP
+from edgewise.cli.verbs.check import VERIFY_HELP, add_standalone
 from edgewise.errors import InputError
 from edgewise.files import check_output, write_file
 
@@ -33,6 +33,7 @@ def add_flags(parser: ArgumentParser) -> None:
         help="replace hard swish by ReLU6, or remove squeeze-and-excitation gates; retrain afterwards",
     )
     parser.add_argument("--verify", action="store_true", help=VERIFY_HELP)
+    add_standalone(parser)
     samples.add_flags(parser)
     precision.add_flags(parser, "all")
     flags.add_html(parser)
@@ -49,7 +50,8 @@ def main(args: Namespace) -> bool:
     model = flags.load(args, args.model)
     with progress_bar() as progress:
         options = {
-            name: getattr(args, name) for name in ("ram", "flash", "smallest", "max_extra_macs", "lossy", "verify")
+            name: getattr(args, name)
+            for name in ("ram", "flash", "smallest", "max_extra_macs", "lossy", "verify", "standalone", "feed_rows")
         }
         options |= precision.keywords(args)
         result = edgewise.fit(model, args.target, args.output, progress=progress, **options, **samples.keywords(args))

@@ -2,11 +2,22 @@
 
 from edgewise.formats.firmware.detector import Decoder
 from edgewise.formats.firmware.pixels import PixelTables, pixel_tables
-from edgewise.formats.firmware.sources import CMAKE_LISTS, MARK, Firmware, SelfTest, file_names, notice, sources
+from edgewise.formats.firmware.sources import (
+    CMAKE_LISTS,
+    FLOAT_TOLERANCE,
+    MARK,
+    Firmware,
+    SelfTest,
+    file_names,
+    notice,
+    render,
+    sources,
+)
 from edgewise.formats.firmware.text import identifier
 
 __all__ = [
     "CMAKE_LISTS",
+    "FLOAT_TOLERANCE",
     "MARK",
     "Decoder",
     "Firmware",
@@ -16,5 +27,6 @@ __all__ = [
     "identifier",
     "notice",
     "pixel_tables",
+    "render",
     "sources",
 ]

@@ -11,13 +11,13 @@ from edgewise.errors import UnsupportedError
 from edgewise.formats.firmware import text
 from edgewise.formats.firmware.detector import Decoder
 from edgewise.formats.firmware.pixels import PixelTables
-from edgewise.graph import Array, DType, Model, Value
+from edgewise.graph import Array, DType, Graph, Model, Value
 
 MARK = "Written by edgewise export, layout 1."
 """Each file starts so, and only such a file is ever replaced."""
 CMAKE_LISTS = "CMakeLists.txt"
 _PARTS = ("model.h", "model.c", "resolver.h", "run.h", "run.cc", "preprocess.c", "detect.h", "detect.c", "self_test.cc")
-_FLOAT_TOLERANCE = 1e-3
+FLOAT_TOLERANCE = 1e-3
 """Of the greatest element. A board sums in float32, in an order of its own."""
 _IRREGULAR = {
     "BATCH_MATMUL": "BatchMatMul",
@@ -86,7 +86,8 @@ def notice(name: str) -> str:
     return f"{MARK} This builds {name}_model. Export again instead of editing it."
 
 
-def sources(firmware: Firmware, cmake_file: str) -> dict[str, bytes]:
+def render(name: str, graph: Graph, templates: Mapping[str, str], **context: object) -> dict[str, bytes]:
+    """Each file from its template, for a model of that name."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         undefined=jinja2.StrictUndefined,
@@ -97,22 +98,23 @@ def sources(firmware: Firmware, cmake_file: str) -> dict[str, bytes]:
     environment.filters |= {name: getattr(text, name) for name in ("comment", "number", "elements", "hexadecimal")}
     environment.filters |= {"literal": text.string, "method": _method, "c_type": _c_type, "tolerance": _tolerance}
     environment.filters["tflite_type"] = lambda value: f"kTfLite{value.dtype.title().replace('Uint', 'UInt')}"
-    graph = firmware.model.graph
+    context |= {
+        "name": name,
+        "NAME": name.upper(),
+        "banner": f"/* {MARK} Export again instead of editing it. */",
+        "notice": notice(name),
+        "ports": [*_ports("input", graph.inputs), *_ports("output", graph.outputs)],
+    }
+    return {file: environment.get_template(f"{part}.in").render(context).encode() for file, part in templates.items()}
+
+
+def sources(firmware: Firmware, cmake_file: str) -> dict[str, bytes]:
     absent = {"preprocess.c": firmware.pixels is None, "self_test.cc": firmware.self_test is None}
     absent |= dict.fromkeys(("detect.h", "detect.c"), firmware.decoder is None)
     parts = {f"{firmware.name}_{part}": part for part in _PARTS if not absent.get(part)}
-    context = {
-        "it": firmware,
-        "name": firmware.name,
-        "NAME": firmware.name.upper(),
-        "banner": f"/* {MARK} Export again instead of editing it. */",
-        "notice": notice(firmware.name),
-        "ports": [*_ports("input", graph.inputs), *_ports("output", graph.outputs)],
-        "compiled": [file for file in parts if not file.endswith(".h")],
-        "own_headers": _OWN_HEADERS,
-    }
-    parts[cmake_file] = CMAKE_LISTS
-    return {file: environment.get_template(f"{part}.in").render(context).encode() for file, part in parts.items()}
+    compiled = [file for file in parts if not file.endswith(".h")]
+    context = {"it": firmware, "compiled": compiled, "own_headers": _OWN_HEADERS, "header": None}
+    return render(firmware.name, firmware.model.graph, parts | {cmake_file: CMAKE_LISTS}, **context)
 
 
 def _ports(side: str, values: Sequence[Value]) -> list[tuple[str, int, str, Value]]:
@@ -144,4 +146,4 @@ def _c_type(value: Value) -> str:
 
 def _tolerance(runs: Sequence[Array]) -> str:
     array = np.stack(runs)
-    return text.number(_FLOAT_TOLERANCE * float(np.abs(array[np.isfinite(array)]).max(initial=1e-3)))
+    return text.number(FLOAT_TOLERANCE * float(np.abs(array[np.isfinite(array)]).max(initial=1e-3)))
