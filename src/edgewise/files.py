@@ -123,7 +123,7 @@ def write_folder(path: Path, files: Mapping[str, bytes], *, mark: str = "", stal
 
 def _exchange(folder: Path, draft: Path, names: Sequence[str], stale: Sequence[str]) -> None:
     """Move the old entries aside, the last one first, and then the new ones in. On a failure, undo every move."""
-    old = [folder / name for name in (*reversed(names), *stale) if os.path.lexists(folder / name)]
+    old = [folder / name for name in dict.fromkeys((*reversed(names), *stale)) if os.path.lexists(folder / name)]
     retiring = [(path, _beside(path, "old")) for path in old]
     done = []
     with _uninterrupted():
