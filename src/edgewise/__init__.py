@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from edgewise.jobs.bench import bench
     from edgewise.jobs.check import check
     from edgewise.jobs.compare import compare
+    from edgewise.jobs.compress import compress
     from edgewise.jobs.convert import convert
     from edgewise.jobs.demo import demo
     from edgewise.jobs.doctor import doctor
@@ -41,6 +42,7 @@ __all__ = [
     "check",
     "compare",
     "compile",
+    "compress",
     "convert",
     "demo",
     "doctor",

@@ -10,8 +10,9 @@ from edgewise.errors import InputError
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 # A comma is taken only where it groups thousands, as in our own reports: `1,5MB` is refused, not misread.
 _SIZE = re.compile(r"(\d{1,3}(?:[,_]\d{3}){1,4}|\d{1,15}(?:\.\d{1,9})?)\s*([kmg]i?)?b?")
-_NUMBER = r"((?:\d{1,15}\.?\d{0,12}|\.\d{1,12})(?:[eE][+-]?\d{1,2})?)\s*"
+_NUMBER = r"((?:\d{1,15}\.?\d{0,20}|\.\d{1,20})(?:[eE][+-]?\d{1,2})?)\s*"
 _MS_IN = {"": 1.0, "s": 1e3, "ms": 1.0, "us": 1e-3, "\u00b5s": 1e-3, "\u03bcs": 1e-3, "ns": 1e-6}
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES_IN = {"": 1.0, "/s": 1.0, "B": 1.0, "B/s": 1.0, "Bps": 1.0, "bit": 1 / 8, "bit/s": 1 / 8, "bps": 1 / 8}
 
 
@@ -52,6 +53,25 @@ def parse_ms(time: float | str) -> float:
     if (match := re.fullmatch(_NUMBER + r"(\S*)", str(time).strip().lower())) and match[2] in _MS_IN:
         return float(match[1]) * _MS_IN[match[2]]
     raise InputError(f"{time!r} is not a time; write one such as 1ms, 250us or 0.5s")
+
+
+def parse_seconds(time: float | str) -> float:
+    """A bare number is in seconds."""
+    if (
+        (match := re.fullmatch(_NUMBER + r"(\S*)", str(time).strip().lower()))
+        and match[2] in _SECONDS_IN
+        and float(match[1])
+    ):
+        return float(match[1]) * _SECONDS_IN[match[2]]
+    raise InputError(f"{time!r} is not a length of time; write a positive one such as 90s, 5min or 1h")
+
+
+def parse_count(count: int | str, flag: str) -> int:
+    """From `2740000`, `2,740,000`, `2.74M` or `2.74e6`."""
+    match = re.fullmatch(_NUMBER + "([kmg]?)", re.sub(r"[,_](?=\d{3})", "", str(count).strip().lower()))
+    if match and (number := int(Fraction(match[1]) * _UNITS[match[2]])) >= 1:
+        return number
+    raise InputError(f"{flag} {count} is not a count; write a positive one such as 2740000 or 2.74M")
 
 
 def parse_rate(rate: float | str) -> float:

@@ -33,6 +33,18 @@ def adamw(w, g, state, t, weight_decay=0.01):
     return adam(w, g, state, t) - RATE * weight_decay * w
 
 
+def muon(w, g, state, t):
+    """On the singular values, which the Newton-Schulz iteration leaves the vectors of."""
+    if g.ndim < 2:
+        return adam(w, g, state, t)
+    state["m"] = 0.9 * state.get("m", 0) + 0.1 * g
+    u, sizes, v = np.linalg.svd(0.9 * state["m"] + 0.1 * g, full_matrices=False)
+    sizes = sizes / np.linalg.norm(sizes)
+    for _ in range(5):
+        sizes = 3.4445 * sizes - 4.7750 * sizes**3 + 2.0315 * sizes**5
+    return w - RATE * (u * sizes) @ v * np.sqrt(max(g.shape))
+
+
 def rmsprop(w, g, state, t, momentum=0.0):
     state["square"] = 0.9 * state.get("square", 0) + 0.1 * g**2
     return sgd(w, g / (np.sqrt(state["square"]) + 1e-8), state, t, momentum)
@@ -50,7 +62,7 @@ def adadelta(w, g, state, t):
     return w + RATE * change
 
 
-PUBLISHED = {each.__name__: each for each in (sgd, adam, adamw, rmsprop, adagrad, adadelta)}
+PUBLISHED = {each.__name__: each for each in (sgd, adam, adamw, muon, rmsprop, adagrad, adadelta)}
 VARIANTS = [
     ("sgd", {"momentum": 0.8, "weight_decay": 0.1}),
     ("adam", {"momentum": 0.5, "weight_decay": 0.3}),

@@ -16,11 +16,13 @@ from edgewise.formats.usage import usage_of
 from edgewise.graph import DType, Model, Node, Role
 from edgewise.passes.integer_io import integer_ends
 from edgewise.repairs.loading import is_repairable
-from edgewise.units import format_shape
+from edgewise.units import format_shape, parse_ms
 
 TargetLike = Target | PathLike
 Size = int | str | None
 _REPAIRS = "`fit` repairs the file, and reports how much its outputs change."
+EXTERNAL_FLASH = "External flash would hold it (--flash sets the size)."
+_UNCALIBRATED_ERROR = 0.5
 _DATA = "DATA is a folder of typical pictures, or an .npz of about 100 inputs."
 
 
@@ -30,9 +32,23 @@ class Request(NamedTuple):
     target: TargetLike
     ram: Size = None
     flash: Size = None
+    max_latency: float | str | None = None
 
     def resolve(self) -> Target:
         return find_target(self.target).limited(self.ram, self.flash)
+
+    @property
+    def max_ms(self) -> float | None:
+        return None if self.max_latency is None else parse_ms(self.max_latency)
+
+    def timed(self, found: Assessment) -> Assessment:
+        """With the limit on latency, which a target does not hold."""
+        if (limit := self.max_ms) is None or found.latency_limit_ms == limit:
+            return found
+        error = _UNCALIBRATED_ERROR if found.latency_error is None else 2 * found.latency_error
+        is_close = found.latency_ms is not None and found.latency_ms <= limit < found.latency_ms * (1 + error)
+        close = "the time is an estimate, and the limit lies within its error; measure it on the board"
+        return replace(found, latency_limit_ms=limit, warnings=(*found.warnings, *[close] * is_close))
 
 
 def advised(found: Assessment, model: Model, request: Request, own: Model, *, is_fitted: bool = False) -> Assessment:
@@ -40,7 +56,7 @@ def advised(found: Assessment, model: Model, request: Request, own: Model, *, is
 
     With `is_fitted`, the model is already the best that `fit` can do.
     """
-    advice = _advised(found, model, request, own, is_fitted=is_fitted)
+    advice = _advised(request.timed(found), model, request, own, is_fitted=is_fitted)
     return _with_io_advice(advice, model, request, own, is_fitted=is_fitted)
 
 
@@ -91,7 +107,8 @@ def _advised(found: Assessment, model: Model, request: Request, own: Model, *, i
 
 def with_precision_advice(found: Assessment, own: Model, request: Request) -> Assessment:
     """For a float model that quantizing would make fit, or bring onto the accelerator."""
-    other = found.if_converted
+    other = found.if_converted and request.timed(found.if_converted)
+    found = replace(found, if_converted=other)
     if other and other.judged_as == "float16":
         return replace(found, advice=("Convert it again with compute_precision=FLOAT16.", *found.advice))
     helps = other and not other.obstacles and (not found.fits or len(other.fallback) < len(found.fallback))
@@ -104,6 +121,23 @@ def with_precision_advice(found: Assessment, own: Model, request: Request) -> As
     if found.next_command and found.fits_flash and not found.fits:
         advice.append("Without --data it stays float, and only its memory is rearranged.")
     return replace(found, advice=tuple(advice), next_command=fit_command(own, request, "--data", "DATA"))
+
+
+def with_compress_advice(found: Assessment, own: Model, request: Request) -> Assessment:
+    """For a model that no exact step, and no quantizing, would bring within the limits."""
+    if found.fits or found.obstacles or (found.latency_ms is None and not found.fits_latency):
+        return found
+    best = found.if_converted
+    is_beyond_int8 = best and not (best.obstacles or (best.fits_flash and best.fits_latency))
+    has_state = usage_of(own).state or any(node.has_effects for node in own.graph.nodes)
+    if (found.next_command and not is_beyond_int8) or has_state or not any(map(ops.macs, own.graph.nodes)):
+        return found
+    promise = (
+        "`compress` cuts it down to the limits and retrains it, at some cost in accuracy. DATA is its training data."
+    )
+    flags = ("--data", "DATA", *["--standalone"] * found.is_standalone, "-o", _output_beside(own, ".small.tflite"))
+    others = () if found.next_command else found.advice
+    return replace(found, advice=(*others, promise), next_command=command_for("compress", own, request, *flags))
 
 
 def _room(found: Assessment) -> int:
@@ -141,7 +175,7 @@ def _on_flash(found: Assessment, model: Model) -> str:
         return f"The model alone fits the flash, but its kernels' code adds about {found.code_bytes:,} B."
     if _has_float_weights(model):
         return f"In int8 its parameters would take about {model.parameter_bytes // 4:,} B of flash."
-    return "It needs fewer parameters, or external flash (--flash sets the size)."
+    return EXTERNAL_FLASH
 
 
 def _on_ram(found: Assessment, model: Model, *, is_fitted: bool) -> Iterator[str]:
@@ -177,14 +211,16 @@ def require_standalone(**flags: bool) -> None:
 
 
 def fit_command(model: Model, request: Request, *flags: str, keeps_format: bool = False) -> str | None:
-    if (path := model.path) is None:
-        return None
     pairs = (usage_of(model).state or likely_state(model.graph)) if "--data" in flags else {}
-    is_elsewhere = path.is_absolute() or ".." in path.parts  # and so perhaps not the user's to write in
-    suffix = formats.suffix_of(model) if keeps_format else ".tflite"
-    output = (Path() if is_elsewhere else path.parent) / f"{path.stem}.fitted{suffix}"
+    output = _output_beside(model, f".fitted{formats.suffix_of(model) if keeps_format else '.tflite'}")
     state = (f"--state={x}={y}" for x, y in pairs.items())
-    return command_for("fit", model, request, *state, *flags, "-o", _as_argument(output))
+    return command_for("fit", model, request, *state, *flags, "-o", output)
+
+
+def _output_beside(model: Model, ending: str) -> str:
+    path = model.path or Path()
+    is_elsewhere = path.is_absolute() or ".." in path.parts  # and so perhaps not the user's to write in
+    return _as_argument((Path() if is_elsewhere else path.parent) / f"{path.stem}{ending}")
 
 
 def command_for(verb: str, model: Model, request: Request, *flags: str) -> str | None:
@@ -193,7 +229,7 @@ def command_for(verb: str, model: Model, request: Request, *flags: str) -> str |
         return None
     target = request.target.name if isinstance(request.target, Target) else request.target
     words = ["edgewise", verb, _as_argument(path), "-t", _as_argument(target)]
-    for flag, size in (("--ram", request.ram), ("--flash", request.flash)):
+    for flag, size in (("--ram", request.ram), ("--flash", request.flash), ("--max-latency", request.max_latency)):
         words += [] if size is None else [flag, str(size)]
     for value in model.graph.inputs if model.source.is_resized else ():
         words.append(f"--shape={value.name}={format_shape(value.shape)}")

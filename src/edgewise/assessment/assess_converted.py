@@ -26,14 +26,14 @@ def quantized_draft(simple: Graph, forms: Sequence[Form] = (), *, has_gelu: bool
     graph, _ = canonical(simple, has_gelu=has_gelu, has_erf=False, forms=forms)
 
     def cell(node: Node, dtype: DType) -> Graph:
-        return _with_any_scales(step := cell_of(node), cell_precision(step, dtype))
+        return with_any_scales(step := cell_of(node), cell_precision(step, dtype))
 
-    quantized = _with_any_scales(graph, choose_precision(graph, DType.INT8, None, (), ()))
+    quantized = with_any_scales(graph, choose_precision(graph, DType.INT8, None, (), ()))
     return draft(filled_in(quantized, graph, forms, cell, lambda _: _ANY_RANGE[1]))
 
 
-def _with_any_scales(graph: Graph, precision: Precision) -> Graph:
-    skeleton = assign_formats(graph, precision)
+def with_any_scales(graph: Graph, precision: Precision, *, per_tensor_dense: bool = False) -> Graph:
+    skeleton = assign_formats(graph, precision, per_tensor_dense=per_tensor_dense)
     ranges = {value: _ANY_RANGE for value in skeleton.meanings if value.dtype.is_integer}
     return requantize(skeleton.graph, skeleton.constants, ranges)
 

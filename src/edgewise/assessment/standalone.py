@@ -9,7 +9,7 @@ from edgewise import formats
 from edgewise.aot.code import Core, Isa, costs
 from edgewise.aot.program import Choices, Program
 from edgewise.aot.scheduling.steps import Buffer, Step
-from edgewise.assessment.advice import Request, command_for, fit_command
+from edgewise.assessment.advice import EXTERNAL_FLASH, Request, command_for, fit_command
 from edgewise.devices import Assessment, Obstacle, OperatorRef, Target
 from edgewise.devices.findings import (
     STANDALONE,
@@ -26,9 +26,10 @@ from edgewise.devices.target import MicroRuntime, VelaRuntime
 from edgewise.errors import InputError, UnsupportedError
 from edgewise.formats.state import links_of
 from edgewise.formats.usage import usage_of
-from edgewise.graph import DType, Graph, Model, Role
+from edgewise.graph import DType, Graph, Model
 from edgewise.ops import Weighted
 from edgewise.ops.hybrid import is_hybrid
+from edgewise.passes.dead_channels import count_channels
 
 _BY_SIMD = {"dsp": Isa.DSP, "helium": Isa.HELIUM}
 
@@ -101,7 +102,9 @@ class Compiler:
             kernels=str(program.core.isa),
             instructions=round(plan.work.instructions),
             cycles=round(plan.work.cycles),
-            removed_channels=max(_channels(graph) - _channels(lowered.graph), 0) if lowered.is_narrowed else 0,
+            removed_channels=max(count_channels(graph) - count_channels(lowered.graph), 0)
+            if lowered.is_narrowed
+            else 0,
             streamed=tuple(
                 (min(each), max(each)) for group in plan.schedule.groups if len(each := _positions(group.steps)) > 1
             ),
@@ -139,11 +142,6 @@ class Compiler:
 
 def _positions(steps: Sequence[Step]) -> set[int]:
     return {step.layer.position for step in steps if step.layer.position is not None}
-
-
-def _channels(graph: Graph) -> int:
-    layers = ((node.op, node.operands_as(Role.WEIGHTS)) for node in graph.nodes if isinstance(node.op, Weighted))
-    return sum(weights.shape[op.channel_axis] for op, (weights,) in layers)
 
 
 def _milliseconds(cycles: float, target: Target) -> float | None:
@@ -199,9 +197,11 @@ def _warnings(program: Program, target: Target) -> Iterator[str]:
 
 def advised(found: Assessment, model: Model, request: Request, **flags: bool) -> Assessment:
     """For an assessment as standalone firmware, with those of `export`'s flags."""
-    if found.fits:
+    if (found := request.timed(found)).fits:
         switches = (f"--{name.replace('_', '-')}" for name in flags if flags[name])
-        command = command_for("export", model, request, "--standalone", *switches, "-o", "firmware")
+        command = command_for(
+            "export", model, request._replace(max_latency=None), "--standalone", *switches, "-o", "firmware"
+        )
         return replace(found, advice=("`export` writes the firmware.",), next_command=command)
     layers = [node.layer_operands[:2] for node in model.graph.nodes if isinstance(node.op, Weighted)]
     if found.obstacles and any(is_hybrid(x, weights) or weights.dtype is DType.UINT8 for x, weights in layers):
@@ -214,12 +214,12 @@ def advised(found: Assessment, model: Model, request: Request, **flags: bool) ->
         return replace(
             found, advice=("`fit` quantizes it to int8, which takes about a quarter.",), next_command=command
         )
-    lines = [] if found.fits_flash else ["It needs fewer parameters, or external flash (--flash sets the size)."]
+    lines = [] if found.fits_flash else [EXTERNAL_FLASH]
     is_mostly_picture = any(x.rank == 4 and 2 * x.type.nbytes > found.ram_bytes for x in model.graph.inputs[:1])
     if not found.fits_ram and is_mostly_picture and not flags.get("feed_rows"):
         lines.append("With --feed-rows, the picture is fetched a row at a time, and is never whole.")
     elif not found.fits_ram:
-        lines.append("It needs a smaller input or fewer channels, or external RAM (--ram sets the size).")
+        lines.append("External RAM would hold it (--ram sets the size).")
     return replace(found, advice=tuple(lines))
 
 
@@ -235,12 +235,13 @@ def with_standalone_advice(found: Assessment, model: Model, request: Request) ->
     ):
         return found
     try:
-        other = Compiler(model).assess(target, with_trade_off=False)
+        other = request.timed(Compiler(model).assess(target, with_trade_off=False))
     except InputError:  # its state needs `fit` first
         return found
     if not other.fits:
         return found
     needs = f"{other.ram_bytes:,} B of RAM with the stack, and {other.flash_bytes:,} B of flash"
+    needs += f", and takes about {other.latency_ms:.3g} ms" if other.latency_ms and not found.fits_latency else ""
     line = f"Compiled by `export --standalone`, it fits as it is, in {needs}."
     command = found.next_command or advised(other, model, request).next_command
     return replace(found, advice=(line, *(found.advice if found.next_command else ())), next_command=command)

@@ -7,9 +7,11 @@ from typing import Any
 
 import edgewise
 from edgewise.errors import InputError
+from edgewise.files import check_output
 from edgewise.units import parse_shape
 
 TARGET_HELP = "a name from `edgewise targets`, or a TOML file"
+_NOT_KEYWORDS = ("command", "version", "json", "html", "model", "shape", "signature", "outputs", "cut_head")
 
 
 def add_model(parser: ArgumentParser, **more: Any) -> None:
@@ -29,6 +31,12 @@ def add_model(parser: ArgumentParser, **more: Any) -> None:
 def add_limits(parser: ArgumentParser) -> None:
     parser.add_argument("--ram", metavar="SIZE", help="the RAM that the application can spare: 90000, 96KiB, 1.5MB")
     parser.add_argument("--flash", metavar="SIZE", help="the flash that it can spare for the model")
+
+
+def add_max_latency(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-latency", metavar="TIME", help="the longest that a run may take, by estimate: 80ms, 0.5s"
+    )
 
 
 def add_threads(parser: ArgumentParser) -> None:
@@ -83,6 +91,19 @@ def load_alike(args: Namespace, path: Path) -> "edgewise.Model":
     if not (shapes or signature or outputs or args.cut_head):
         return model
     return edgewise.load(path, shapes, signature=signature, outputs=outputs, cut_head=args.cut_head)
+
+
+def keywords(args: Namespace) -> dict[str, Any]:
+    """For a command whose own flags are the keywords of its function."""
+    return {name: option for name, option in vars(args).items() if name not in _NOT_KEYWORDS}
+
+
+def check_page(args: Namespace) -> None:
+    """For a command that writes a model too."""
+    if args.html:
+        check_output(args.html, args.model, args.data, Path(args.target))
+        if args.html.resolve().is_relative_to(args.output.resolve()):
+            raise InputError(f"{args.html}: the page would replace or change the new model; choose another name")
 
 
 def present(args: Namespace, document: object, show: Callable[..., None], *shown: Any) -> None:

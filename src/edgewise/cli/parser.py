@@ -7,7 +7,20 @@ from typing import Any, NoReturn
 from edgewise.errors import InputError
 
 VERBS = (
-    *("check", "fit", "split", "run", "bench", "train", "quantize", "convert", "compare", "evaluate", "export"),
+    *(
+        "check",
+        "fit",
+        "compress",
+        "split",
+        "run",
+        "bench",
+        "train",
+        "quantize",
+        "convert",
+        "compare",
+        "evaluate",
+        "export",
+    ),
     *("targets", "doctor", "demo"),
 )
 

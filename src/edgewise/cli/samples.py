@@ -7,6 +7,8 @@ from typing import Any
 
 from edgewise.errors import InputError
 
+AUGMENT_HELP = "random changes to the pictures: any of shift,flip,color. A flip can change a class"
+
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, help="typical inputs: a folder of pictures, an .npy or an .npz")

@@ -12,7 +12,7 @@ from edgewise.data.mapping import MappedArrays, raw_arrays
 from edgewise.data.naming import Use, paired
 from edgewise.data.pictures import as_stored, channel_axis, picture_type, resized_array, takes_pictures
 from edgewise.data.preprocessing import PixelFormat, Preprocessing
-from edgewise.data.sources import Arrays, Pictures, Source
+from edgewise.data.sources import Arrays, Pictures, Source, Validated
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike
 from edgewise.graph import Array, Value
@@ -107,7 +107,7 @@ class DataSet:
 
     def _levels(self, array: Array) -> Array | None:
         """From 0 to 255, if it holds pixels. Without flags or a record, 16 bits may as well be a sensor's counts."""
-        if isinstance(self.source, Pictures):
+        if self.source.are_pictures:
             return array
         is_stated = self.format.is_given or (self.format.recorded is not None and not self.is_raw)
         if len(self.values) > 1 or array.dtype.kind != "u":
@@ -129,6 +129,7 @@ def open_data(
     use: Use = "train",
     aliases: Mapping[str, int] | None = None,
     expected: Path | None = None,
+    validation: Path | None = None,
 ) -> DataSet:
     """The values are a model's, for one sample. With `expected`, both files are raw, as onert's trainer takes them."""
     path = Path(data) if isinstance(data, str | os.PathLike) else None
@@ -150,6 +151,10 @@ def open_data(
             arrays = MappedArrays(path) if path else _by_name(data, len(inputs) + len(outputs))
             keys = paired([*arrays], [v.name for v in inputs], [v.name for v in outputs], aliases or {})
             source = Arrays.named(arrays, keys, use)
+    if validation:
+        other = open_data(validation, inputs, outputs, format, use="validate", aliases=aliases)
+        with located(validation):
+            source = Validated(source, other.source)
     found = DataSet(source, inputs, format, label)
     found.is_raw = expected is not None
     return found

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from edgewise.errors import InputError
 
 Split = Literal["train", "val", "test"]
-Use = Literal["calibrate", "train", "evaluate"]
+Use = Literal["calibrate", "train", "validate", "evaluate"]
 
 _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("training", "train"), "train"),
@@ -31,7 +31,8 @@ def split_named(name: str) -> Split | None:
 
 def chosen_splits(found: Collection[Split], use: Use) -> list[Split]:
     """Training takes `val` too, to stop early. It leaves `test` for `evaluate`."""
-    order: tuple[Split, ...] = ("test", "val", "train") if use == "evaluate" else ("train", "val", "test")
+    orders: dict[Use, tuple[Split, ...]] = {"evaluate": ("test", "val", "train"), "validate": ("val", "test", "train")}
+    order = orders.get(use, ("train", "val", "test"))
     first = next(split for split in order if split in found)
     return ["train", "val"] if use == "train" and first == "train" and "val" in found else [first]
 

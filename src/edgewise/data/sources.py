@@ -26,6 +26,8 @@ class Source(ABC):
     """So many samples, at the end, are the data's own validation split."""
     split: str | None = None
     """The folder or array that was chosen, where there were several."""
+    are_pictures = False
+    """Its arrays hold levels from 0 to 255, at the model's size."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -40,6 +42,8 @@ class Source(ABC):
 
 class Pictures(Source):
     """Class folders, perhaps under train, val and test; or unlabeled pictures. A folder with no picture is no class."""
+
+    are_pictures = True
 
     def __init__(self, folder: Path, tensor: TensorType, colors: str | None, use: Use) -> None:
         if not takes_pictures(tensor):
@@ -148,6 +152,31 @@ class Arrays(Source):
     def read(self, index: int) -> list[Array]:
         arrays, row = (self._inputs, index) if index < self._count else (self._others, index - self._count)
         return [np.asarray(array[row : row + 1]) for array in arrays]
+
+
+class Validated(Source):
+    """One source's training samples, and then all of another as the validation split."""
+
+    def __init__(self, own: Source, other: Source) -> None:
+        self._own, self._other, self._count = own, other, len(own) - own.held_out
+        self.classes, self.held_out, self.are_pictures = own.classes, len(other), own.are_pictures
+        kinds = [(each.are_pictures, bool(each.classes), [y.shape[1:] for y in each.targets]) for each in (own, other)]
+        if kinds[0] != kinds[1]:
+            raise InputError("it is not saved or labeled as the training data is; give both in the same form")
+        if unknown := [name for name in other.classes if name not in own.classes]:
+            raise InputError(f"the training data has no class '{unknown[0]}'; name the classes alike in both")
+        numbers = np.array([*map(own.classes.index, other.classes), -1])
+        theirs = [numbers[other.targets[0]]] if other.classes else other.targets
+        self.targets = [np.concatenate([a[: self._count], b]) for a, b in zip(own.targets, theirs, strict=True)]
+
+    def __len__(self) -> int:
+        return self._count + self.held_out
+
+    def read(self, index: int) -> list[Array] | None:
+        return self._own.read(index) if index < self._count else self._other.read(index - self._count)
+
+    def name(self, index: int) -> str:
+        return self._own.name(index) if index < self._count else f"validation {self._other.name(index - self._count)}"
 
 
 def _count(*arrays: Array) -> int:

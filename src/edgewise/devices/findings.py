@@ -266,6 +266,7 @@ class Assessment:
     cut_tensors: tuple[str, ...] = ()
     """For the --intermediate_tensors of Coral's compiler."""
     compiled: Compiled | None = None
+    latency_limit_ms: float | None = None
     blocks: tuple[Block, ...] = field(default=(), repr=False)
 
     @property
@@ -292,8 +293,15 @@ class Assessment:
         return self.flash_limit is None or self.flash_bytes <= self.flash_limit
 
     @property
+    def fits_latency(self) -> bool:
+        """A limit is not met by a target that has no estimate."""
+        return self.latency_limit_ms is None or (
+            self.latency_ms is not None and self.latency_ms <= self.latency_limit_ms
+        )
+
+    @property
     def fits(self) -> bool:
-        return self.fits_ram and self.fits_flash and not self.obstacles
+        return self.fits_ram and self.fits_flash and self.fits_latency and not self.obstacles
 
 
 def references(model: Model) -> dict[Node, OperatorRef]:

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgewise import devices, formats
-from edgewise.assessment.advice import Request, Size, TargetLike, advised, require_standalone, with_precision_advice
+from edgewise.assessment.advice import (
+    Request,
+    Size,
+    TargetLike,
+    advised,
+    require_standalone,
+    with_compress_advice,
+    with_precision_advice,
+)
 from edgewise.assessment.assess import Assessor
 from edgewise.assessment.baseline import Baseline, Change, changes, read_baselines
 from edgewise.assessment.hints import Hints, hints_for, with_cut_list
@@ -22,6 +30,7 @@ from edgewise.jobs.load import ModelLike, as_model
 from edgewise.jobs.targets import resolve
 from edgewise.ops.semantics import graph_macs
 from edgewise.passes.fix_shapes import require_sizes
+from edgewise.units import parse_ms
 
 _USUAL_TARGETS = {"edgetpu": "edgetpu", "vela": "ethos-u55-128"}
 
@@ -106,6 +115,7 @@ def check(
     *,
     ram: Size = None,
     flash: Size = None,
+    max_latency: float | str | None = None,
     beside: Sequence[ModelLike] = (),
     evidence: PathLike | None = None,
     against: PathLike | None = None,
@@ -116,6 +126,7 @@ def check(
 ) -> CheckReport:
     """Check a model against one target, several, or by default all. `ram` and `flash` replace the targets' own.
 
+    `max_latency` is in milliseconds, or as "0.5s", and is held against the estimate.
     The models `beside` it must run on the same device. `evidence` is what a vendor's compiler made of the model, and
     replaces the predicted placement. `against` is the JSON of an earlier check, of several models if `baseline_index`
     chooses among them. Either one also stands in for a target that is not named. With `verify`, each target's real
@@ -123,6 +134,8 @@ def check(
     With `standalone`, the model is judged as `export` would compile it with that and `feed_rows`.
     """
     require_standalone(feed_rows=feed_rows and not standalone)
+    if max_latency is not None:
+        parse_ms(max_latency)  # so that its error does not name the model
     if standalone and (verify or evidence or beside):
         remedy = (
             "`export --standalone --verify` runs the firmware"
@@ -143,7 +156,7 @@ def check(
         raise InputError(
             f"--verify {'replaces --evidence' if seen else 'runs one toolchain for each target'}; {remedy}"
         )
-    requests = [Request(each, ram, flash) for each in named or devices.built_in_names()]
+    requests = [Request(each, ram, flash, max_latency) for each in named or devices.built_in_names()]
     if standalone and not named:
         requests = [
             each for each in requests if isinstance((it := each.resolve()).runtime, MicroRuntime) and it.is_device
@@ -170,7 +183,10 @@ def check(
         report = replace(report, changes=changes(baseline, found, report.is_survey, Path(against)))
     if not beside:
         return report
-    reports = [report, *(check(other, named, ram=ram, flash=flash, verify=verify) for other in beside)]
+    reports = [
+        report,
+        *(check(other, named, ram=ram, flash=flash, max_latency=max_latency, verify=verify) for other in beside),
+    ]
     deciding = [(i, device) for i, device in enumerate(targets) if found[i] in report.deciding]
     return replace(report, together=tuple(_together(reports, i, device) for i, device in deciding))
 
@@ -193,13 +209,14 @@ def _assessed(
         for i, request in enumerate(requests):
             found[i] = with_precision_advice(replace(found[i], if_converted=others[i]), own, request)
             if not is_survey:
+                from edgewise.assessment.narrowing import with_narrowing_advice
                 from edgewise.offload.advice import with_placement_advice
 
-                found[i] = with_placement_advice(found[i], own, request)
+                found[i] = with_narrowing_advice(with_placement_advice(found[i], own, request), own, request)
             if not (is_survey or found[i].fits):
                 from edgewise.assessment.standalone import with_standalone_advice
 
-                found[i] = with_standalone_advice(found[i], own, request)
+                found[i] = with_compress_advice(with_standalone_advice(found[i], own, request), own, request)
     return found
 
 
@@ -210,7 +227,7 @@ def _compiled(model: Model, requests: Sequence[Request], feed_rows: bool) -> lis
         compiler = standalone.Compiler(model, feed_rows=feed_rows)
         found = [compiler.assess(each.resolve(), with_trade_off=len(requests) == 1) for each in requests]
     return [
-        standalone.advised(each, model, request, feed_rows=feed_rows)
+        with_compress_advice(standalone.advised(each, model, request, feed_rows=feed_rows), model, request)
         for each, request in zip(found, requests, strict=True)
     ]
 
@@ -249,6 +266,7 @@ def _together(reports: Sequence[CheckReport], position: int, target: devices.Tar
     ]
     if target.flash_limit and (flash := sum(each.flash_bytes for each in found)) > target.flash_limit:
         causes.append(f"they need {flash:,} B of flash, of which there is {target.flash_limit:,} B")
+    causes += [f"{file} is too slow" for file, each in zip(files, found, strict=True) if not each.fits_latency]
     ways = () if causes else tuple(devices.toolchain_for(target).together(found))
     return Together(target.name, files, ways, causes[0] if causes else None)
 

@@ -8,9 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from edgewise import devices, formats
-from edgewise.assessment.advice import Request, Size, TargetLike, advised, require_standalone, with_precision_advice
+from edgewise.assessment.advice import (
+    Request,
+    Size,
+    TargetLike,
+    advised,
+    require_standalone,
+    with_compress_advice,
+    with_precision_advice,
+)
 from edgewise.assessment.assess import Assessor, assess_for
 from edgewise.assessment.hints import Hints, hints_for, with_cut_list
+from edgewise.assessment.narrowing import Narrowing, narrowed, narrowed_for, proved
 from edgewise.assessment.preferences import best_forms, cost_on
 from edgewise.devices import Assessment
 from edgewise.devices.hosted import Hosted
@@ -60,6 +69,8 @@ class FitResult:
     trade_offs: tuple[TradeOff, ...] = ()
     """From the fastest to the smallest."""
     hints: Hints | None = None
+    narrowing: Narrowing | None = None
+    """The removal of channels that cannot change any output."""
     models: tuple[ModelSummary, ...] = field(default=(), repr=False)
     """Before and after."""
 
@@ -76,6 +87,7 @@ class FitResult:
     def fidelity(self) -> Literal["identical", "rounding", "lossy"]:
         """Of the written file to the one that was given."""
         steps = [step.fidelity for step in (self.placement, self.rewrite) if step]
+        steps += ["rounding"] if self.narrowing and not self.narrowing.is_integer else []
         if "lossy" in steps or (self.prepared and self.prepared.quantization):
             return "lossy"
         return "rounding" if "rounding" in steps or (self.prepared and self.prepared.conversion) else "identical"
@@ -88,6 +100,7 @@ def fit(
     *,
     ram: Size = None,
     flash: Size = None,
+    max_latency: float | str | None = None,
     smallest: bool = False,
     max_extra_macs: float | str | None = None,
     lossy: Sequence[Swap] = (),
@@ -118,6 +131,7 @@ def fit(
     """Write the fastest form of the model that fits; or with `smallest`, or if none fits, that with the least arena.
 
     `max_extra_macs` is a share, as 0.15 or "15%". `lossy` names the swaps that may change what the model computes.
+    `max_latency` is as in `check`.
     It keeps its format, unless `output` ends in .tflite. With `data` it is first quantized, as by `quantize`, but
     with all the `remedies` by default, and does not fit if its error is still over `max_error`. `io` also changes the
     ends of a model that is quantized already. By default the target decides the form of `recurrent` layers.
@@ -130,8 +144,8 @@ def fit(
         raise InputError(
             "--standalone does not go with --verify or --lossy; `export --standalone --verify` runs the firmware"
         )
-    request, path = Request(target, ram, flash), Path(output)
-    toolchain = devices.toolchain_for(resolve(request.resolve()))
+    request, path = Request(target, ram, flash, max_latency), Path(output)
+    toolchain, max_ms = devices.toolchain_for(resolve(request.resolve())), request.max_ms
     default = SMALLEST_EXTRA_MACS if smallest else BUDGET_EXTRA_MACS
     limit = parse_share(default if max_extra_macs is None else max_extra_macs, "--max-extra-macs")
     swaps, allowed = _parse_swaps(lossy), parse_tolerance(tolerance)
@@ -170,6 +184,7 @@ def fit(
         formats.check_suffix(model, path)
         with located(label):
             return _for_standalone(
+                original,
                 model,
                 request,
                 path,
@@ -186,12 +201,18 @@ def fit(
     formats.check_suffix(model, path)
     with located(label):
         before = assess_for(model, toolchain.target)
-        placed = improve_placement(model, before, toolchain, swaps, allowed, progress)
-        result = FitResult(path, before, before, prepared, placed.placement, notes=(*placed.notes, *notes))
-        written, result = _shrunk(placed.model, result, Rewriter(toolchain, limit, smallest, allowed, progress))
+        gained = narrowed_for(model, before, toolchain.target)
+        narrowing = proved(model, gained[0]) if gained else None
+        placed = improve_placement(
+            *(gained if gained and narrowing else (model, before)), toolchain, swaps, allowed, progress
+        )
+        result = FitResult(
+            path, before, before, prepared, placed.placement, notes=(*placed.notes, *notes), narrowing=narrowing
+        )
+        written, result = _shrunk(placed.model, result, Rewriter(toolchain, limit, smallest, allowed, progress, max_ms))
         _verify_whole(original, placed.swapped, written, result, allowed)
         result = _judged(result, written, toolchain, is_swapped=placed.swapped is not None)
-        after = _advised(written, request, toolchain.target, verify=verify)
+        after = with_compress_advice(_advised(written, request, toolchain.target, verify=verify), original, request)
         hints = hints_for(original)
         if isinstance(toolchain.target.runtime, EdgeTpuRuntime):
             after = with_cut_list(after, written, hints_for(written).detector)
@@ -200,7 +221,11 @@ def fit(
         write_file(path, as_written(written)[1].content)
     else:
         save_verified(written, path)
-    is_changed = result.placement or (prepared and (prepared.conversion or prepared.quantization or prepared.interface))
+    is_changed = (
+        narrowing
+        or result.placement
+        or (prepared and (prepared.conversion or prepared.quantization or prepared.interface))
+    )
     return replace(
         result,
         after=after,
@@ -211,7 +236,13 @@ def fit(
 
 
 def _for_standalone(
-    model: Model, request: Request, path: Path, prepared: "Prepared | None", rewriter: Rewriter, **flags: bool
+    original: Model,
+    model: Model,
+    request: Request,
+    path: Path,
+    prepared: "Prepared | None",
+    rewriter: Rewriter,
+    **flags: bool,
 ) -> FitResult:
     """The layers that the compiler refuses are repaired as they would be for TFLite Micro."""
     from edgewise.assessment import standalone
@@ -222,15 +253,19 @@ def _for_standalone(
         )
 
     model, source = as_written(model)
-    written = replace(model, source=replace(source, path=path, is_resized=False, cut_by=()))
-    result = FitResult(path, before := assessed(model), before, prepared)
+    narrow = narrowed(model)
+    narrowing = proved(model, narrow) if narrow else None
+    written, source = as_written(narrow) if narrow and narrowing else (model, source)
+    written = replace(written, source=replace(source, path=path, is_resized=False, cut_by=()))
+    result = FitResult(path, before := assessed(model), before, prepared, narrowing=narrowing)
     if before.obstacles:
         micro = devices.toolchain_for(Request("cortex-m4").resolve())
         written, result = _shrunk(
-            model, replace(result, before=assess_for(model, micro.target)), replace(rewriter, toolchain=micro)
+            written, replace(result, before=assess_for(model, micro.target)), replace(rewriter, toolchain=micro)
         )
     result = _judged(result, written, rewriter.toolchain, is_swapped=False)
-    after = standalone.advised(assessed(written) if result.rewrite else before, written, request, **flags)
+    after = standalone.advised(assessed(written) if result.rewrite or narrowing else before, written, request, **flags)
+    after = with_compress_advice(after, original, request)
     write_file(path, as_written(written)[1].content)
     models = tuple(summarize(*as_written(each)) for each in (model, written))
     return replace(result, before=before, after=after, trade_offs=(), hints=hints_for(written), models=models)
@@ -239,7 +274,7 @@ def _for_standalone(
 def _shrunk(model: Model, result: FitResult, rewriter: Rewriter) -> tuple[Model, FitResult]:
     """As it will be read from the output. Where memory is plentiful, it is left alone unless it must shrink."""
     (model, source), toolchain = as_written(model), rewriter.toolchain
-    found = assess_for(model, toolchain.target) if result.placement else result.before
+    found = assess_for(model, toolchain.target) if result.placement or result.narrowing else result.before
     is_settled = found.fits and not rewriter.smallest and model.plan is None and not source.has_stale_plan
     # A file that was just quantized may well go on to a vendor's compiler, which a stored plan would mislead.
     is_quantized = result.prepared is not None and result.prepared.quantization is not None

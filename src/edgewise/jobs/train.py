@@ -1,9 +1,8 @@
 """Adapt a model to my data, and give me back a file that I can deploy."""
 
 import contextlib
-import hashlib
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -16,12 +15,13 @@ from edgewise.data.preprocessing import Preprocessing
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, check_output
 from edgewise.formats.preprocessing import pixel_format, with_record
-from edgewise.graph import Array, Model
+from edgewise.graph import Model
 from edgewise.jobs.load import ModelLike, as_model, load
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.progress import Progress
-from edgewise.training import defaults
-from edgewise.training.classes import Classes, arrange_classes
+from edgewise.training import checkpoints, defaults
+from edgewise.training.augmentation import Augmentation, kinds_named
+from edgewise.training.classes import Classes, arrange_classes, weights_of
 from edgewise.training.epochs import Epoch, Loop, TrainingPlan, TrainingState
 from edgewise.training.feature_cache import gather
 from edgewise.training.frozen_split import for_one_sample
@@ -92,6 +92,11 @@ def train(
     add_classes: bool = False,
     teacher: ModelLike | None = None,
     expected: PathLike | None = None,
+    validation_data: PathLike | None = None,
+    augment: Sequence[str] = (),
+    dropout: float = 0.0,
+    quantization_aware: bool = False,
+    class_weights: str | Sequence[float] | None = None,
     pixels: tuple[float, float] | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
@@ -135,13 +140,19 @@ def train(
     teacher_model = None if teacher is None else Predictor(as_model(teacher), threads)
     path, saved_at = Path(output), Path(checkpoint or f"{output}.checkpoint.safetensors")
     raw_targets = Path(expected) if expected else None
-    _check_paths(
-        original, path, saved_at, [Path(data), raw_targets, teacher_model.model.path if teacher_model else None], resume
-    )
+    held_out, kinds = Path(validation_data) if validation_data else None, kinds_named(augment)
+    if held_out and (raw_targets or not validation):
+        raise InputError("--validation-data does not go with raw files or --validation 0; leave one of them out")
+    inputs = original.path, Path(data), raw_targets, held_out, teacher_model.model.path if teacher_model else None
+    formats.check_suffix(original, path)
+    check_output(path, *inputs)
+    checkpoints.check_path(saved_at, path, inputs, resumes=resume)
 
     single = for_one_sample(original.graph)
     given, aliases = pixel_format(original, pixels, mean, std, bgr), original.input_aliases
-    samples = open_data(Path(data), single.inputs, single.outputs, given, aliases=aliases, expected=raw_targets)
+    samples = open_data(
+        Path(data), single.inputs, single.outputs, given, aliases=aliases, expected=raw_targets, validation=held_out
+    )
     if not samples.targets and teacher_model is None:
         raise InputError(f"{data}: the data has no labels; give class folders or an array y, or name a --teacher")
     with located(original.label):
@@ -164,20 +175,27 @@ def train(
         clip_value=clip_value,
         batch_norm=batch_norm,
         imitates=teacher_model is not None,
+        dropout=dropout,
+        quantization_aware=quantization_aware,
+        class_weights=weights_of(class_weights, classes),
     )
     is_relative = optimizer in defaults.ADAPTIVE and learning_rate is None
     rate_scale = defaults.rate_scale(classes.head, classes.kept, is_relative=is_relative)
     learner = Learner(classes.model, method, threads, ram, rate_scale, original.label, keeps_best=validation > 0)
+    with located(original.label):
+        has_positions = any(each.rows > 1 for each in learner.losses)
+        augmentation = Augmentation.of(kinds, single.inputs, has_positions=has_positions)
     with located(data):
         rows, examples = gather(
             learner,
             samples,
             classes,
-            Teacher(teacher_model, samples, Path(data)) if teacher_model else None,
+            Teacher(teacher_model, samples, Path(data), held_out) if teacher_model else None,
             validation=validation,
             seed=seed,
             folder=path.parent,
             report=progress,
+            keeps_pictures=augmentation is not None,
         )
     split = learner.split
     epochs = epochs or defaults.usual_epochs(len(examples.training), batch_size, is_head_only=len(split.layers) == 1)
@@ -188,9 +206,13 @@ def train(
     elif learning_rate is None:
         learning_rate = OPTIMIZERS[optimizer].usual_rate
     patience = defaults.usual_patience(epochs) if patience is None else patience
-    plan = TrainingPlan(epochs, learning_rate, schedule, patience, seed, checkpoint_every)
-    run = asdict(method) | {"model": _digest(each.initial for each in split.parameters), "seed": seed}
-    run["data set or validation share"] = _digest([*examples.features, *examples.targets, examples.training])
+    plan = TrainingPlan(epochs, learning_rate, schedule, patience, seed, checkpoint_every, augmentation)
+    run = asdict(method) | {
+        "model": checkpoints.digest(each.initial for each in split.parameters),
+        "seed": seed,
+        "augmentation": [*kinds],
+    }
+    run["data set or validation share"] = checkpoints.digest([*examples.features, *examples.targets, examples.training])
     loop = Loop(learner, examples, plan, saved_at, run)
     if resume and saved_at.exists():
         loop.resume()
@@ -253,29 +275,10 @@ def _naming_checkpoint(path: Path) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        where = f"; repeat the command with --resume to go on from {shlex.quote(str(path))}"
-        raise KeyboardInterrupt("stopped" + where * path.exists()) from None
+        raise checkpoints.on_stopping(path) from None
     except DivergenceError as error:
         where = f", and --resume from the last good checkpoint, {shlex.quote(str(path))}, or delete it"
         raise DivergenceError(str(error) + where * path.exists()) from None
-
-
-def _check_paths(model: Model, output: Path, checkpoint: Path, inputs: Sequence[Path | None], resume: bool) -> None:
-    formats.check_suffix(model, output)
-    check_output(output, model.path, *inputs)
-    check_output(checkpoint, model.path, *inputs)
-    if checkpoint.resolve() == output.resolve():
-        raise InputError(f"{checkpoint}: the checkpoint and the output are one file; choose two names")
-    if checkpoint.exists() and not resume:
-        raise InputError(f"{checkpoint}: an earlier run left this checkpoint; add --resume, or delete it")
-
-
-def _digest(arrays: Iterable[Array]) -> str:
-    """Of their shapes, and of some of the rows of a large one: enough to catch the wrong file."""
-    digest = hashlib.sha256()
-    for array in map(np.atleast_1d, arrays):
-        digest.update(repr(array.shape).encode() + array[:: max(array.nbytes >> 24, 1)].tobytes())
-    return digest.hexdigest()
 
 
 def _warnings(progress: TrainingState, before: Score | None, after: Score) -> Iterator[str]:

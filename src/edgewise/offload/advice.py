@@ -25,7 +25,7 @@ def with_placement_advice(found: Assessment, model: Model, request: Request, *, 
     if found.obstacles and not is_fitted and _can_make_compatible(found, model, request.resolve()):
         promise = "`fit` rewrites these operators in forms that the compiler has."
         return replace(found, advice=(promise,), next_command=fit_command(model, request, keeps_format=True))
-    if not found.misses or found.obstacles or found.if_converted or not found.fits:
+    if not found.misses or found.obstacles or found.if_converted or not (found.fits_ram and found.fits_flash):
         return found
     if any(miss.rule == CLOSED for miss in found.misses):  # no rewrite helps
         return replace(found, advice=(*_on_later_chips(model, request.resolve()), *found.advice))

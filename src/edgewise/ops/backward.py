@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,11 @@ from edgewise.graph import Array, Operator, Shape, TensorType, Value
 from edgewise.ops.common import broadcast, require
 from edgewise.ops.linear import Convolution, DepthwiseConv, Linear
 from edgewise.ops.pooling import MaxPool, Pool
+from edgewise.ops.unary import Round
 from edgewise.ops.window import Window, WindowAxis
+
+if TYPE_CHECKING:
+    from edgewise.ops.algebra import Term
 
 
 class Geometry(NamedTuple):
@@ -59,6 +63,13 @@ class Gate(Operator):
     def reference(self, out: TensorType, dy: Value, y: Value) -> Array:
         is_open = ((y.array > self.low) | (self.low == -math.inf)) & ((y.array < self.high) | (self.high == math.inf))
         return np.where(is_open, dy.array, 0)
+
+
+class StraightRound(Round):
+    """Its gradient passes as if nothing were rounded: the straight-through estimator."""
+
+    def gradient(self, dy: "Term", y: "Term", x: "Term") -> list["Term"]:
+        return [dy]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,12 +4,13 @@ Channels that must stay or go together, as through an add or a depthwise layer, 
 output has it, or if a needed channel of some layer has a weight for it that is not zero.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from edgewise import ops
-from edgewise.graph import Array, ChannelFlow, Graph, Node, Quantization, TensorType, Value
+from edgewise.graph import Array, ChannelFlow, Graph, Node, Quantization, Role, TensorType, Value
 from edgewise.passes.constant_channels import flow_of, fold_constant_channels
 from edgewise.passes.editing import integers
 
@@ -20,13 +21,14 @@ _MULTIPLE = 4
 def without_dead_channels(graph: Graph) -> Graph:
     """The graph itself if it has none."""
     folded = fold_constant_channels(graph)
-    classes = _Classes(folded)
-    kept = classes.kept()
-    masks = {value: mask for value in classes.numbers if not (mask := kept[classes.of(value)]).all()}
-    if not masks:
-        return graph
-    narrowed = {value: _narrowed(value, mask, value.rank - 1) for value, mask in masks.items()}
-    return folded.with_nodes([_rewritten(node, masks, narrowed) for node in folded.nodes])
+    classes = ChannelClasses(folded)
+    return graph if (kept := classes.kept()).all() else classes.narrowed(kept)
+
+
+def count_channels(graph: Graph) -> int:
+    """That its layers compute."""
+    layers = ((node.op, node.operands_as(Role.WEIGHTS)) for node in graph.nodes if isinstance(node.op, ops.Weighted))
+    return sum(weights.shape[op.channel_axis] for op, (weights,) in layers)
 
 
 def _passing(node: Node) -> list[Value]:
@@ -41,13 +43,15 @@ def _flow(node: Node) -> ChannelFlow:
     return ChannelFlow.OTHER if is_spread else flow_of(node)
 
 
-class _Classes:
+class ChannelClasses:
     """A disjoint-set forest over the channels of all values."""
 
     def __init__(self, graph: Graph) -> None:
+        self.graph = graph
         self.numbers: dict[Value, Array] = {}
         self.parents: list[int] = []
         self.layers: list[Node] = []
+        """Those that mix their input's channels."""
         self.fixed = [*graph.inputs, *graph.outputs]
         for node in graph.nodes:
             flow = _flow(node)
@@ -85,7 +89,15 @@ class _Classes:
     def of(self, value: Value) -> Array:
         return np.asarray(self.roots[self.numbers[value]])
 
+    def narrowed(self, kept: Array, arrays: Mapping[Value, Array] | None = None) -> Graph:
+        """With only those classes, and with other `arrays` in some layers' constants."""
+        masks = {value: mask for value in self.numbers if not (mask := kept[self.of(value)]).all()}
+        narrowed = {value: _narrowed(value, mask, value.rank - 1) for value, mask in masks.items()}
+        changed = {value: replace(value, data=array) for value, array in (arrays or {}).items()}
+        return self.graph.with_nodes([_rewritten(node.reading(changed), masks, narrowed) for node in self.graph.nodes])
+
     def kept(self) -> Array:
+        """A flag for each class."""
         needed, count = np.zeros(len(self.parents), bool), -1
         for value in self.fixed:
             needed[self.of(value)] = True
@@ -99,7 +111,7 @@ class _Classes:
             count, is_round = int(needed[channels].sum()), len(channels) % _MULTIPLE == 0 and not value.is_constant
             spare = (-max(count, 1) % _MULTIPLE if is_round else 0) + (not count)
             needed[channels[~needed[channels]][:spare]] = True
-        return needed
+        return np.asarray(needed[self.roots])
 
 
 def _narrowed(value: Value, mask: Array | None, axis: int) -> Value:

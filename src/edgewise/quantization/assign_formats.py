@@ -30,7 +30,7 @@ def assign_formats(
     graph: Graph, precision: Precision, rescaled: Container[tuple[Node, Value]] = (), *, per_tensor_dense: bool = False
 ) -> Skeleton:
     """What has no format in the precision stays float. A `rescaled` operand does not take the scale of its join."""
-    editor, interface = _Assigner(graph, precision.weights, per_tensor_dense), precision.interface
+    editor, interface = _Assigner(graph, precision, per_tensor_dense), precision.interface
     inputs = [editor.define(value, interface.get(value, value.dtype)) for value in graph.inputs]
     for node in graph.nodes:
         editor.visit(node, precision.formats.get(node, DType.FLOAT32), rescaled)
@@ -52,9 +52,9 @@ def weight_format(node: Node, activations: DType, asked: DType) -> DType:
 
 
 class _Assigner(Editor):
-    def __init__(self, graph: Graph, weights: DType, per_tensor_dense: bool) -> None:
+    def __init__(self, graph: Graph, precision: Precision, per_tensor_dense: bool) -> None:
         super().__init__(graph)
-        self.weights, self.per_tensor_dense = weights, per_tensor_dense
+        self.precision, self.per_tensor_dense = precision, per_tensor_dense
         self.meanings: dict[Value, Value] = {}
         self.constants: dict[Value, Array] = {}
         self.forms: dict[tuple[Value, DType], Value] = {}
@@ -108,11 +108,12 @@ class _Assigner(Editor):
     def layer(self, op: ops.Weighted, node: Node, dtype: DType) -> list[Value]:
         (x, weights, *given), axis = node.layer_operands, op.channel_axis
         channels = weights.shape[axis]
-        is_whole = self.per_tensor_dense and isinstance(node.op, ops.Dense)
+        is_int4 = weights.name in self.precision.int4
+        is_whole = (self.per_tensor_dense or is_int4) and isinstance(node.op, ops.Dense)
         steps = self.constant(
             weights.array,
             weights.name,
-            weight_format(node, dtype, self.weights),
+            weight_format(node, dtype, DType.INT4 if is_int4 else self.precision.weights),
             Quantization.of([1] * (1 if is_whole else channels), 0, axis),
         )
         real, name = (

@@ -23,6 +23,8 @@ class Precision(NamedTuple):
     tied: Mapping[int, int]
     """For each input that is state, the output that must have its scale."""
     weights: DType
+    int4: frozenset[str] = frozenset()
+    """The names of weights that are int4, whatever the others are. A dense layer's have one scale, for TFLite Micro."""
 
 
 def choose_precision(

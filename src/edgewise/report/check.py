@@ -55,7 +55,10 @@ def verdict(file: str, found: Assessment) -> str:
     if found.fits:
         spare = f", with {size(found.ram_limit - found.ram_bytes)} to spare" if found.ram_limit else ""
         way = next((f", {way.name}," for way in found.arrangements if way.fits), "")
-        return f"{file} fits {found.name}{way} in {about}{size(found.ram_bytes)} of RAM{spare}."
+        time = f", and takes about {duration(found.latency_ms or 0)}" * (found.latency_limit_ms is not None)
+        return f"{file} fits {found.name}{way} in {about}{size(found.ram_bytes)} of RAM{spare}{time}."
+    if found.latency_ms is None and not found.fits_latency:
+        return f"{file} cannot be held to --max-latency, because {found.name} has no estimate of time."
     shortfalls = [
         f"{words} ({size(needed - limit)} too much)"
         for words, needed, limit in (
@@ -64,6 +67,10 @@ def verdict(file: str, found: Assessment) -> str:
         )
         if limit is not None and needed > limit
     ]
+    if found.latency_ms and found.latency_limit_ms is not None and not found.fits_latency:
+        shortfalls.append(
+            f"about {duration(found.latency_ms)} ({duration(found.latency_ms - found.latency_limit_ms)} too long)"
+        )
     return f"{file} needs {' and '.join(shortfalls) or 'more external memory than there is'} on {found.name}."
 
 
@@ -303,6 +310,7 @@ def _show_many(page: Page, report: CheckReport) -> None:
 def survey_row(found: Assessment) -> Sequence[Cell]:
     lacking = " and ".join(name for name, fits in (("RAM", found.fits_ram), ("flash", found.fits_flash)) if not fits)
     cause = found.obstacles[0].reason if found.obstacles else lacking and f"too little {lacking}"
+    cause = cause or ("too slow" if found.latency_ms else "no estimate of time") * (not found.fits_latency)
     remarks = [cause or next((way.name for way in found.arrangements if way.fits), "")]
     if found.verified_by:
         remarks.append("verified")
@@ -313,7 +321,7 @@ def survey_row(found: Assessment) -> Sequence[Cell]:
     other = found.if_converted
     if other and other.fits and other.latency_ms and (found.misses or not found.fits):
         remarks.append(f"as {other.judged_as}, ~{duration(other.latency_ms)}")
-    elif cause and found.next_command and found.fits_flash:
+    elif cause and found.next_command and found.fits_flash and found.fits_latency:
         remarks.append("try `fit`")
     return (
         found.name,

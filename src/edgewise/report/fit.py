@@ -33,7 +33,7 @@ def show(page: Page, result: FitResult) -> None:
         standalone.show(page, after)
     elif result.unchanged_because:
         page.heading("Unchanged", f": {result.unchanged_because}.")
-    elif result.rewrite or result.placement:
+    elif result.rewrite or result.placement or result.narrowing:
         page.line()
         if not after.obstacles:
             page.table("<>>><", figures(result), ("", "before", "after", "", ""))
@@ -94,6 +94,13 @@ def figures(result: FitResult) -> Iterator[Sequence[Cell]]:
 
 def account(result: FitResult) -> Iterator[tuple[str, str]]:
     """What was changed, and how it is known to be right, in labelled sentences."""
+    if done := result.narrowing:
+        channels = plural(done.channels, "channel")
+        claim = "are identical" if done.is_integer else "differ only by the order of float sums"
+        yield (
+            "Prune",
+            f"removed {channels} that cannot change any output. In {done.proof.runs} runs the outputs {claim}.",
+        )
     if result.placement:
         yield from _placing(result, result.placement)
     if result.rewrite and result.proof:

@@ -1,6 +1,6 @@
 """The part of `fit` that makes a TFLite file load and shrinks its arena: repair, search and verify."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from edgewise import devices, formats
@@ -68,6 +68,8 @@ class Rewriter:
     smallest: bool
     tolerance: float | None
     progress: Progress
+    max_ms: float | None = None
+    """That the smallest form may take."""
 
     def rewrite(self, model: Model, before: Assessment) -> Rewritten | str:
         """A better file; or else the reason for leaving it unchanged."""
@@ -80,6 +82,9 @@ class Rewriter:
         shrunk = shrink(
             repaired, toolchain, self.max_extra_macs, smallest=self.smallest, may_tile=can_run, progress=self.progress
         )
+        if self.smallest and self.max_ms is not None:
+            timely = (c for c in shrunk.frontier if (self._milliseconds(c.planned.cycles) or 0) <= self.max_ms)
+            shrunk = replace(shrunk, chosen=min(timely, key=lambda c: c.planned.arena_bytes, default=shrunk.chosen))
         chosen = shrunk.chosen.planned
         has_needless_plan = original.plan is not None and not toolchain.follows_plans
         is_worked_around = repairs and any(map(toolchain.is_faulty, original.graph.nodes))

@@ -79,3 +79,24 @@ def _with_head(model: Model, names: list[str], labels: Array, *, kept: int, are_
     changed = with_head(model, names, keeps_old=bool(kept))
     head = head_of(changed)
     return Classes(changed, [labels], names if are_named else (), head.constants() if head else (), kept)
+
+
+def weights_of(given: str | Sequence[float] | None, classes: Classes) -> list[float]:
+    """`balanced` gives every class that has samples the same total weight, and a sample 1 on average."""
+    if given != "balanced":
+        try:
+            return [*map(float, given.split(",") if isinstance(given, str) else () if given is None else given)]
+        except ValueError:
+            raise InputError(
+                f"--class-weights {given} is not a list; give one number for each class, or balanced"
+            ) from None
+    if not classes.targets:
+        raise InputError("--class-weights balanced counts labels, which a teacher does not give; give the numbers")
+    labels, count = np.asarray(classes.targets[0]), classes_of(classes.model)
+    if labels.ndim > 1 and labels.shape[-1] == count > 1:
+        counts = labels.reshape(-1, count).sum(0, dtype=np.float64)
+    else:
+        counts = np.bincount(
+            np.rint(labels[(labels >= 0) & (labels < max(count, 2))]).astype(int), minlength=max(count, 2)
+        )
+    return [float(counts.sum() / np.count_nonzero(counts) / each) if each else 1.0 for each in counts.tolist()]

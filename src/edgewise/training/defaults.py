@@ -22,7 +22,7 @@ DISTILLATION_RATE = 0.002
 SPREAD = 120
 """The sum of the standard deviations of the features for which `HEAD` is right, as in a small MobileNet."""
 STEPS, HEAD_STEPS = 1000, 5000
-ADAPTIVE = ("adam", "adamw", "rmsprop")
+ADAPTIVE = ("adam", "adamw", "muon", "rmsprop")
 """The optimizers whose steps are about as long as the rate, whatever the gradient."""
 EPOCHS = (5, 200)
 

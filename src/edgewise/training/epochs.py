@@ -17,10 +17,13 @@ from edgewise.errors import InputError
 from edgewise.graph import Array
 from edgewise.progress import Progress
 from edgewise.training import checkpoints
+from edgewise.training.augmentation import Augmentation
 from edgewise.training.learner import DivergenceError, Learner
 from edgewise.training.optimizers import SCHEDULES
+from edgewise.training.predicting import as_real
 from edgewise.training.step import Batch, Times
 from edgewise.units import ceil_div
+from edgewise.verify.metrics import stored
 
 WARM_UP = 0.05
 """The share of the steps over which the learning rate warms up from 0, unless the schedule is constant."""
@@ -57,6 +60,7 @@ class TrainingPlan:
     """Epochs without a lower validation loss before it stops; 0 for never."""
     seed: int
     checkpoint_seconds: float
+    augmentation: Augmentation | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Examples:
     targets: Sequence[Array]
     training: Array
     validation: Array
+    pictures: Array | None = None
+    """The model's input for each real row, if it is to be augmented."""
 
     def batch(self, rows: Array) -> Batch:
         return Batch(self.features, self.targets, rows)
@@ -83,9 +89,9 @@ class Loop:
         self._all_steps = plan.epochs * ceil_div(len(examples.training), learner.method.batch_size)
 
     def resume(self) -> None:
-        stored = checkpoints.load(self._checkpoint, self.learner.state, self._run)
+        saved = checkpoints.load(self._checkpoint, self.learner.state, self._run)
         try:
-            self.progress = msgspec.convert(stored, TrainingState)
+            self.progress = msgspec.convert(saved, TrainingState)
         except msgspec.ValidationError as error:
             raise InputError(f"{self._checkpoint}: this checkpoint is damaged ({error}); delete it") from None
         self.learner.steps = self.progress.steps
@@ -126,11 +132,24 @@ class Loop:
         warm_up = 1 if plan.schedule == "constant" else min(done / WARM_UP, 1)
         rate = plan.rate * SCHEDULES[plan.schedule](done) * warm_up
         times = self.times if progress.steps % TIMED_EVERY == TIMED_EVERY - 1 or not self.timed_steps else None
-        loss = self.learner.learn(self.examples.features, self.examples.targets, rate, times, rows)
+        batch = self._augmented(self.examples.batch(rows))
+        loss = self.learner.learn(batch.features, batch.targets, rate, times, batch.rows, plan.seed)
         self.timed_steps += times is not None
         progress.first_loss = loss if progress.first_loss is None else progress.first_loss
         progress.steps += 1
         progress.losses.append(loss)
+
+    def _augmented(self, batch: Batch) -> Batch:
+        """The frozen part runs again. Synthetic rows have no picture, and stay as they are."""
+        augment, pictures = self.plan.augmentation, self.examples.pictures
+        if augment is None or pictures is None or not (is_real := batch.rows < len(pictures)).any():
+            return batch
+        rng, own = np.random.default_rng([self.plan.seed, self.progress.steps, 2]), batch.taken()
+        changed = augment(as_real(augment.picture, pictures[batch.rows[is_real]]), rng)
+        tensor = augment.picture.type.reshaped(changed.shape)
+        for array, new in zip(own.features, self.learner.features([stored(changed, tensor)]), strict=True):
+            array[is_real] = new
+        return own
 
     def _end_epoch(self) -> None:
         progress, held = self.progress, self.examples.validation

@@ -1,6 +1,7 @@
 """From a data set to what the loop reads: each sample through the frozen part, once."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ def gather(
     seed: int,
     folder: Path,
     report: Progress,
+    keeps_pictures: bool,
 ) -> tuple[list[int], Examples]:
     """Also gives, for each row that is real, its place in the data set. Synthetic rows come after those."""
     places: list[int] = []
@@ -37,7 +39,8 @@ def gather(
     def rows(chunk: Mapping[int, list[Array]]) -> list[Array]:
         inputs = [np.concatenate(each) for each in zip(*chunk.values(), strict=True)]
         own = [each[list(chunk)] for each in classes.targets]
-        return _rows(learner, inputs, teacher.targets(learner, list(chunk), inputs) if teacher else own)
+        found = _rows(learner, inputs, teacher.targets(learner, list(chunk), inputs) if teacher else own)
+        return found + inputs * keeps_pictures
 
     def checked() -> Iterator[list[Array]]:
         for chunk in _chunks(data, learner, report):
@@ -58,7 +61,8 @@ def gather(
         split = np.arange(own), np.arange(own, len(places) if validation else own)
     else:
         split = split_rows(arrays[count], validation, seed)
-    examples = Examples(arrays[:count], arrays[count:], *split)
+    pictures = arrays.pop() if keeps_pictures else None
+    examples = Examples(arrays[:count], arrays[count:], *split, pictures)
     return places, _with_replay(learner, examples, classes.kept, seed)
 
 
@@ -105,4 +109,4 @@ def _with_replay(learner: Learner, examples: Examples, old_count: int, seed: int
     made, their_labels = replay_features(learner, features[examples.training], unseen, old_count, seed)
     training = np.concatenate([examples.training, len(features) + np.arange(len(made))])
     joined = np.concatenate([labels.reshape(len(labels)), their_labels])
-    return Examples([np.concatenate([features, made])], [joined], training, examples.validation)
+    return replace(examples, features=[np.concatenate([features, made])], targets=[joined], training=training)

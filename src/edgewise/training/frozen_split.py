@@ -20,6 +20,7 @@ from edgewise.passes.fuse_layers import fuse_layers
 from edgewise.passes.inline import Inliner
 from edgewise.passes.merge_reshapes import merge_reshapes
 from edgewise.passes.unroll import unroll
+from edgewise.training.fake_quantization import rounded_tensors, with_rounding
 from edgewise.training.outputs import trainable_outputs
 from edgewise.training.parameters import Layer, layers_of, untied
 from edgewise.units import plural
@@ -39,10 +40,13 @@ class Parameter:
     """A batch norm's mean or variance, which follows the data instead of a gradient."""
     mask: Array | None = None
     """Of the elements that a sparse file has room for. The others stay zero."""
+    format: TensorType | None = None
+    """If it is quantized."""
 
 
 class FrozenSplit:
-    def __init__(self, model: Model, layers: str, *, live_norms: bool = False) -> None:
+    def __init__(self, model: Model, layers: str, *, live_norms: bool = False, rounds: bool = False) -> None:
+        """If it `rounds`, the tail does so as the file does."""
         constants = {v for layer in _chosen(layers_of(model.graph), layers) for v in layer.constants(live_norms=True)}
         self.sparse = Densified(model.graph, constants)
         if self.sparse.graph is not model.graph:
@@ -80,6 +84,14 @@ class FrozenSplit:
         inlined = {own: inliner.current(value) for own, value in zip(file.mentioned(), single.mentioned(), strict=True)}
         self.twins = {own: twins[v] for own, v in inlined.items() if v in twins and v in learning and v not in given}
         """For each quantized tensor of the file that training changes, its value in `twin`."""
+        formats = {twins[v]: v.type for v in reversed(whole.mentioned()) if v.type.is_quantized and v in twins}
+        self.rounded = rounded_tensors(self.twin, formats) if rounds else {}
+        """Those of `twin` that keep their ranges."""
+        self._rounded_weights = {p.variable: p.format for p in self.parameters if rounds and p.is_weight and p.format}
+        if rounds and not self._rounded_weights:
+            raise InputError(
+                "--quantization-aware trains a quantized file, and these layers are float; `quantize` it first"
+            )
         if live_norms:
             _require_own_statistics(self.tail(), {each.variable for each in self.parameters if each.is_statistic})
 
@@ -89,7 +101,8 @@ class FrozenSplit:
 
     def tail(self) -> Graph:
         """Channels last. Its inputs are the features, and then the parameters."""
-        graph = passes.prune(passes.fold_pads(merge_reshapes(cancel_transposes(self.twin))))
+        twin = with_rounding(self.twin, self.rounded, self._rounded_weights) if self._rounded_weights else self.twin
+        graph = passes.prune(passes.fold_pads(merge_reshapes(cancel_transposes(twin))))
         return fuse_layers(graph, into_weights=False)
 
     def twin_holding(self, arrays: Mapping[Parameter, Array]) -> Graph:
@@ -112,6 +125,7 @@ class FrozenSplit:
             is_weight=owner is not None,
             is_statistic=any(stored in layer.statistics for layer in self.layers),
             mask=self.sparse.pattern(stored),
+            format=tensor if tensor.is_quantized else None,
         )
 
 

@@ -8,6 +8,8 @@ to the parameters, and applies the optimizer.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from edgewise import ops, passes
 from edgewise.graph import DType, Graph, Node, TensorType, Value
 from edgewise.ops.algebra import Term
@@ -165,9 +167,13 @@ class Update:
         rate, *scalars = (Term(net, value) for value in self.scalars)
         for value, gradient in gradients.items():
             weights, slots = Term(net, value), [Term(net, slot) for slot in self.slots[value]]
-            direction, contents = self.optimizer.direction(weights, gradient, slots, scalars)
+            seen = weights
+            if self.optimizer.is_joint and (scale := self.rate_scales.get(value)):
+                inverse = weights.constant(np.divide(1, scale.array, np.zeros(scale.shape), where=scale.array != 0))
+                seen, gradient = weights * inverse, gradient * Term(net, scale)
+            direction, contents = self.optimizer.direction(seen, gradient, slots, scalars)
             direction = direction * Term(net, self.rate_scales[value]) if value in self.rate_scales else direction
-            for target, new in zip([weights, *slots], [weights - direction * rate, *contents], strict=True):
+            for target, new in zip([weights, *slots], [weights - direction * rate, *contents], strict=False):
                 target.assign(new)
         state = [*forward.parameters, *(slot for slots in self.slots.values() for slot in slots)]
         return _tidy(Graph([*state, *self.scalars, *dict.fromkeys(totals.values())], [], net.nodes))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from edgewise.errors import InputError, UnsupportedError, located
 from edgewise.graph import Array, Model, Value
 from edgewise.passes.differentiate import NoGradientError
 from edgewise.training import memory_budget
+from edgewise.training.dropout import Dropout
 from edgewise.training.feeding import as_samples
 from edgewise.training.frozen_split import FrozenSplit, Parameter, require_gradients
 from edgewise.training.graphs import Clipping, Forward, Update, scalar
@@ -52,6 +53,9 @@ class Method:
     batch_norm: Literal["frozen", "live"] = "frozen"
     imitates: bool = False
     """Distillation: the targets are a teacher's outputs."""
+    dropout: float = 0.0
+    quantization_aware: bool = False
+    class_weights: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         require_choice(LOSSES, self.loss, "loss")
@@ -60,6 +64,9 @@ class Method:
         require_choice(("frozen", "live"), self.batch_norm, "mode of batch norm")
         require_within("batch size", self.batch_size, 1, 2**24)
         require_within("label smoothing", self.label_smoothing, 0, 1)
+        require_within("dropout", self.dropout, 0, 0.9)
+        for weight in self.class_weights:
+            require_within("weight of a class", weight, 0)
         require_within("momentum", self.momentum, 0, 0.9999)
         if self.momentum is not None and not OPTIMIZERS[self.optimizer].takes_momentum:
             raise InputError(f"the optimizer {self.optimizer} has no momentum; leave it out, or choose another")
@@ -101,8 +108,10 @@ class Learner:
             kind.weight_decay if method.weight_decay is None else method.weight_decay, method.momentum
         )
         with located(self.label):
-            self.split = FrozenSplit(model, method.layers, live_norms=self._is_live)
+            self.split = FrozenSplit(model, method.layers, live_norms=self._is_live, rounds=method.quantization_aware)
             self._tail = self.split.tail()
+            self._dropout = Dropout(self._tail, len(self.split.features), method.dropout) if method.dropout else None
+            self._tail = self._dropout.graph if self._dropout else self._tail
             producers = self._tail.producers()
             loss = LOSSES[method.loss]
             self.losses = [
@@ -110,6 +119,7 @@ class Learner:
             ]
             if not self.losses:
                 raise UnsupportedError("none of its outputs is differentiable; export it with its scores as an output")
+            self.losses[0].weigh(method.class_weights)
             self._update = self._update_rule(rate_scale)
             variables = [each.variable for each in self.split.parameters]
             named = {f"parameter/{i}": value for i, value in enumerate(variables)}
@@ -164,9 +174,13 @@ class Learner:
         rate: float,
         times: Times | None = None,
         rows: Array | None = None,
+        seed: int = 0,
     ) -> float:
         """From those rows, or all. Gives the loss before the update; if that is not finite, nothing has changed."""
         batch = Batch(features, targets, np.arange(len(features[0])) if rows is None else rows)
+        if self._dropout:
+            mask, batch = self._dropout.drawn(len(batch), np.random.default_rng([seed, self.steps, 1])), batch.taken()
+            batch = replace(batch, features=[*batch.features, mask])
         if self._is_live and len(batch) != self.step.samples:  # padding would count in the statistics
             with located(self.label):
                 self.step = self._fitted(len(batch))
@@ -175,7 +189,7 @@ class Learner:
         if not math.isfinite(loss):
             for value, array in statistics.items():
                 self._state[value][...] = array
-            is_data = any(a.dtype.kind == "f" and not np.isfinite(a[batch.rows]).all() for a in features)
+            is_data = any(a.dtype.kind == "f" and not np.isfinite(a[batch.rows]).all() for a in batch.features)
             remedy = "lower the learning rate" if self.steps else "check the scale of the inputs"
             remedy = "a sample holds NaN or infinity, so fix the data" if is_data else remedy
             raise DivergenceError(f"{self.label}: the loss is {loss} at step {self.steps + 1}; {remedy}")
@@ -188,7 +202,13 @@ class Learner:
     def loss(self, batch: Batch) -> float:
         """Its scale is that of a step's, however many samples there are."""
         share = 1 if self.method.reduction == "mean" else min(self.method.batch_size / len(batch), 1)
-        return self.step.loss(batch, self._weights(len(batch))) * share
+        return (
+            self.step.loss(replace(batch, features=self._undropped(batch.features)), self._weights(len(batch))) * share
+        )
+
+    def scores(self, features: Sequence[Array]) -> list[Array]:
+        """What each loss reads, as [samples, rows, classes]."""
+        return self.step.predict(self._undropped(features))
 
     def trained(self, calibration: Sequence[Sequence[Array]]) -> Model:
         """`calibration` holds the features of some samples."""
@@ -197,6 +217,9 @@ class Learner:
             raise DivergenceError(f"{self.label}: step {self.steps} left NaN in the weights; lower the learning rate")
         with located(self.label):
             return trained_model(self.split, arrays, calibration, self._setting.threads) if self.steps else self.model
+
+    def _undropped(self, features: Sequence[Array]) -> Sequence[Array]:
+        return [*features, self._dropout.none] if self._dropout else features
 
     def _weights(self, samples: int) -> list[float]:
         return [1 / (samples * loss.terms) if self.method.reduction == "mean" else 1.0 for loss in self.losses]
@@ -222,7 +245,12 @@ class Learner:
     def _new_step(self, samples: int, segments: int) -> Step:
         try:
             require_gradients(self._tail)
-            forward = Forward(self._tail, len(self.split.features), [loss.scores for loss in self.losses], samples)
+            forward = Forward(
+                self._tail,
+                len(self.split.features) + bool(self._dropout),
+                [loss.scores for loss in self.losses],
+                samples,
+            )
             return Step(forward, self.losses, self._update, self._state, self._setting, segments)
         except NoGradientError as error:
             after = sum(bool(o and o.index > error.last) for o in (layer.node.origin for layer in self.split.layers))

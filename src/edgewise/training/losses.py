@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -45,6 +45,13 @@ class Loss(ABC):
         self.scores = last.operands[0] if last and self.is_fused else value
         self.classes = next((size for size in reversed(self.scores.shape) if size > 1), 1)
         self.rows = self.scores.type.size // self.classes
+        self.class_weights: Array | None = None
+
+    def weigh(self, weights: Sequence[float]) -> None:
+        """One output that says yes or no has two classes."""
+        if weights and len(weights) != (count := max(self.classes, 2)):
+            raise InputError(f"it has {count} classes, and --class-weights has {len(weights)}; give one for each")
+        self.class_weights = np.array(weights, np.float32) if weights else None
 
     @property
     def terms(self) -> int:
@@ -76,6 +83,10 @@ class Loss(ABC):
 
     def as_targets(self, outputs: Array) -> Array:
         return outputs
+
+    def expected(self, scores: Array) -> Array:
+        """The targets for which these scores have the least loss."""
+        return scores
 
     def dense(self, given: Array) -> Array:
         """As float32 [samples, rows, classes], from numbers in the output's shape or from class numbers."""
@@ -120,6 +131,10 @@ def _probabilities(targets: Array) -> Array:
 
 
 class MeanSquaredError(Loss):
+    def weigh(self, weights: Sequence[float]) -> None:
+        if weights:
+            raise InputError("the loss mse has no classes; leave out --class-weights, or choose a cross-entropy")
+
     def total(self, scores: Array, targets: Array) -> float:
         return float(np.square(scores - targets).sum())
 
@@ -147,11 +162,15 @@ class CrossEntropy(Loss):
         return "the output has one class, so cross_entropy is always 0" if self.classes == 1 else None
 
     def targets(self, given: Array) -> Array:
-        return _probabilities(self.wanted(given)) * (1 - self.smoothing) + self.smoothing / self.classes
+        targets = _probabilities(self.wanted(given)) * (1 - self.smoothing) + self.smoothing / self.classes
+        return targets if self.class_weights is None else targets * self.class_weights
 
     def as_targets(self, outputs: Array) -> Array:
         is_probability = isinstance(self.last, ops.Softmax)
         return outputs if is_probability else np.exp(outputs - np.logaddexp.reduce(outputs, -1, keepdims=True))
+
+    def expected(self, scores: Array) -> Array:
+        return np.asarray(np.exp(scores * self.beta - np.logaddexp.reduce(scores * self.beta, -1, keepdims=True)))
 
     def total(self, scores: Array, targets: Array) -> float:
         lowered = (scores - scores.max(-1, keepdims=True)) * self.beta
@@ -172,15 +191,28 @@ class BinaryCrossEntropy(Loss):
     def as_targets(self, outputs: Array) -> Array:
         return outputs if isinstance(self.last, ops.Logistic | ops.Softmax) else np.exp(-np.logaddexp(0, -outputs))
 
+    def expected(self, scores: Array) -> Array:
+        return scores if isinstance(self.last, ops.Softmax) else np.exp(-np.logaddexp(0, -scores))
+
     def total(self, scores: Array, targets: Array) -> float:
         if isinstance(self.last, ops.Softmax):
             scores = np.log(np.maximum(scores, _MARGIN)) - np.log(np.maximum(1 - scores, _MARGIN))
-        return float((np.logaddexp(0, scores) - targets * scores).sum())
+        no, gain = self._weighing()
+        return float(((np.logaddexp(0, scores) - targets * scores) * (no + gain * targets)).sum())
 
     def gradient(self, scores: Term, targets: Term) -> Term:
         if isinstance(self.last, ops.Softmax):
-            return (1 - targets) / (1 - scores).at_least(_MARGIN) - targets / scores.at_least(_MARGIN)
-        return scores.apply(ops.Logistic()) - targets
+            plain = (1 - targets) / (1 - scores).at_least(_MARGIN) - targets / scores.at_least(_MARGIN)
+        else:
+            plain = scores.apply(ops.Logistic()) - targets
+        no, gain = map(targets.constant, self._weighing())
+        return plain if self.class_weights is None else plain * (no + gain * targets)
+
+    def _weighing(self) -> tuple[float, Array | float]:
+        """The weight of a no, and what a yes adds to it. Among several classes, only a yes has its class's weight."""
+        if (weights := self.class_weights) is None:
+            return 1, 0
+        return (weights[0], weights[1] - weights[0]) if self.classes == 1 else (1, weights - 1)
 
 
 LOSSES: dict[str, type[Loss]] = {

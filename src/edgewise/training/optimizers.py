@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from edgewise import ops
 from edgewise.ops.algebra import Term
+
+_NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 5
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Optimizer(ABC):
     """How much of the past a direction keeps, where it is not the method's usual figure."""
     usual_rate: ClassVar[float] = 1e-3
     takes_momentum: ClassVar[bool] = True
+    is_joint: ClassVar[bool] = False
+    """An element's direction depends on the others' gradients, so it must see them in units of their rates."""
 
     @property
     @abstractmethod
@@ -95,6 +100,32 @@ class AdamW(Adam):
 
 
 @dataclass(frozen=True)
+class Muon(AdamW):
+    """Jordan and others, 2024: a matrix moves by its momentum with every singular value made about 1.
+
+    That is scaled to an RMS of 1, as Adam's direction is at most. A vector or a depthwise filter moves as in AdamW.
+    """
+
+    weight_decay: float = 0.0
+    is_joint = True
+
+    def direction(self, w: Term, g: Term, slots: Sequence[Term], scalars: Sequence[Term]) -> tuple[Term, list[Term]]:
+        rows, columns = next(iter(g.shape), 1), math.prod(g.shape[1:])
+        if min(rows, columns) < 2:
+            return super().direction(w, g, slots, scalars)
+        mean = _averaged(slots[0], g, self.betas[0])
+        x = _averaged(mean, g, self.betas[0]).reshape((rows, columns))  # Nesterov's momentum
+        x = x.transpose((1, 0)) if rows > columns else x
+        x = x / ((x * x).sum(1).sum(0).sqrt() + 1e-20)
+        a, b, c = _NEWTON_SCHULZ
+        for _ in range(_NEWTON_SCHULZ_STEPS):
+            gram = x.apply(ops.MatMul(transpose_b=True), x)
+            x = x * a + (gram * b + (gram @ gram) * c) @ x
+        x = (x.transpose((1, 0)) if rows > columns else x).reshape(g.shape) * math.sqrt(max(rows, columns))
+        return x + w * self.weight_decay if self.weight_decay else x, [mean]
+
+
+@dataclass(frozen=True)
 class RmsProp(Optimizer):
     """Tieleman and Hinton, 2012, with a decay of 0.9. Any momentum follows the scaling."""
 
@@ -139,7 +170,7 @@ class Adadelta(Optimizer):
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {
-    kind.__name__.lower(): kind for kind in (Sgd, Adam, AdamW, Adadelta, RmsProp, Adagrad)
+    kind.__name__.lower(): kind for kind in (Sgd, Adam, AdamW, Muon, Adadelta, RmsProp, Adagrad)
 }
 
 SCHEDULES: dict[str, Callable[[float], float]] = {

@@ -14,7 +14,7 @@ from edgewise.ops.common import real_elements
 from edgewise.training.feeding import as_samples
 from edgewise.training.frozen_split import for_one_sample
 from edgewise.training.learner import Learner
-from edgewise.training.losses import BinaryCrossEntropy, CrossEntropy
+from edgewise.training.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from edgewise.verify.metrics import in_reals
 
 
@@ -62,10 +62,19 @@ def score(learner: Learner, model: Predictor, samples: Iterable[tuple[Sequence[A
     right, squares, is_one_hot = [], [], []
     for inputs, target in samples:
         found, wanted = loss.found(model(inputs)[position]), loss.wanted(target)
-        is_one_hot.append(np.all((wanted.max(-1) == 1) & (wanted.sum(-1) == 1)))
-        is_yes_or_no = isinstance(loss, BinaryCrossEntropy) and (loss.classes == 1 or not is_one_hot[-1])
-        agrees = (found > 0.5) == (wanted > 0.5) if is_yes_or_no else found.argmax(-1) == wanted.argmax(-1)
-        right.append(np.mean(agrees))
+        is_one_hot.append(_is_one_hot(wanted))
+        right.append(share_right(loss, found, wanted))
         squares.append(np.mean(np.square(found - wanted, dtype=np.float64)))
     has_classes = isinstance(loss, CrossEntropy | BinaryCrossEntropy) or (loss.classes > 1 and all(is_one_hot))
     return Score(float(np.mean(right)) if has_classes else None, float(np.sqrt(np.mean(squares))))
+
+
+def share_right(loss: Loss, found: Array, wanted: Array) -> Array:
+    """For each sample. Both are [samples, rows, classes]."""
+    if isinstance(loss, BinaryCrossEntropy) and (loss.classes == 1 or not _is_one_hot(wanted)):
+        return np.asarray(((found > 0.5) == (wanted > 0.5)).mean((1, 2)))
+    return np.asarray((found.argmax(-1) == wanted.argmax(-1)).mean(1))
+
+
+def _is_one_hot(targets: Array) -> bool:
+    return bool(np.all((targets.max(-1) == 1) & (targets.sum(-1) == 1)))

@@ -34,6 +34,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def taken(self) -> "Batch":
+        """With arrays of its own, which hold only its rows."""
+        return Batch([x[self.rows] for x in self.features], [y[self.rows] for y in self.targets], np.arange(len(self)))
+
     def in_parts(self, size: int) -> Iterator["Batch"]:
         return (replace(self, rows=self.rows[first : first + size]) for first in range(0, len(self), size))
 
@@ -125,7 +129,6 @@ class Step:
         return self._loss(self._predict, lambda _: self._predict.run(), batch, weights)
 
     def predict(self, features: Sequence[Array]) -> list[Array]:
-        """The scores that each loss reads, as [samples, rows, classes]."""
         self._prepare.run()
         self._predict.repack()
         batch = Batch(features, (), np.arange(len(features[0])))

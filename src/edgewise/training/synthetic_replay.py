@@ -43,7 +43,7 @@ def _old_head(learner: Learner, feature: Value, size: int, classes: int) -> tupl
 
     def scores(units: Array) -> Array:
         probes = ((units[:, None] == np.arange(size)) * np.float32(step)).reshape(-1, *feature.shape)
-        return learner.step.predict([store(probes, feature.type.reshaped(probes.shape))])[0][:, 0, :classes]
+        return learner.scores([store(probes, feature.type.reshaped(probes.shape))])[0][:, 0, :classes]
 
     units = np.arange(-1, size)  # -1 is the zero vector, which gives the bias
     found = np.concatenate([*map(scores, np.array_split(units, ceil_div(len(units), PROBES_AT_ONCE)))])

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from edgewise.data.arrays import squeezed
-from edgewise.data.datasets import DataSet
+from edgewise.data.datasets import DataSet, open_data
 from edgewise.data.pictures import picture_type, resized_array, takes_pictures
-from edgewise.data.sources import Pictures, Source
 from edgewise.errors import InputError, located
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.graph import Array, Shape, Value
@@ -19,9 +18,9 @@ from edgewise.units import plural
 
 
 class Teacher:
-    def __init__(self, predictor: Predictor, data: DataSet, path: Path) -> None:
-        """`data` is the student's, from that path."""
-        self._predictor, self._data, self._path = predictor, data, path
+    def __init__(self, predictor: Predictor, data: DataSet, path: Path, validation: Path | None) -> None:
+        """`data` is the student's, from those paths."""
+        self._predictor, self._data, self._path, self._validation = predictor, data, path, validation
         self._own: DataSet | None = None
 
     def targets(self, learner: Learner, places: Sequence[int], inputs: Sequence[Array]) -> list[Array]:
@@ -50,10 +49,10 @@ class Teacher:
         is_own = (format.declared and not student.declared) or (tensor.dtype.is_integer and not tensor.is_quantized)
         if not (format.recorded or is_own):
             format = replace(format, recorded=self._data.preprocessing)
-        source: Source = self._data.source
-        if isinstance(source, Pictures):
-            source = Pictures(self._path, picture_type(tensor), format.declared, "train")
-        found = DataSet(source, inputs, format, self._data.label)
+        if self._data.source.are_pictures:
+            found = open_data(self._path, inputs, [], format, validation=self._validation)
+        else:
+            found = DataSet(self._data.source, inputs, format, self._data.label)
         found.resizes = True
         return found
 

@@ -17,7 +17,7 @@ def trained_model(
 ) -> Model:
     """`calibration` holds the features of some samples, from which quantized tensors get their new ranges."""
     model, twin = split.model, split.twin_holding(arrays)
-    computed = {own: value for own, value in split.twins.items() if own.dtype.is_integer}
+    computed = {own: value for own, value in split.twins.items() if own.dtype.is_integer and value not in split.rounded}
     watched = [value for value in dict.fromkeys(computed.values()) if value not in split.twin.inputs]
     bits = max((own.dtype.bits for own in computed), default=8)
     found = calibrate(twin, watched, calibration, bits, threads) if watched and calibration else {}

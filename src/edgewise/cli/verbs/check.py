@@ -16,6 +16,7 @@ def add_flags(parser: ArgumentParser) -> None:
     flags.add_model(parser, nargs="+")
     parser.add_argument("-t", "--target", action="append", default=[], help=f"{flags.TARGET_HELP}; may be repeated")
     flags.add_limits(parser)
+    flags.add_max_latency(parser)
     flags.add_operators(parser)
     parser.add_argument("--together", action="store_true", help="put all the models on one device")
     parser.add_argument(
@@ -45,7 +46,7 @@ def main(args: Namespace) -> bool:
     groups = [list(models)] if args.together else ([model] for model in models)
     options = {
         name: getattr(args, name)
-        for name in ("ram", "flash", "evidence", "against", "verify", "standalone", "feed_rows")
+        for name in ("ram", "flash", "max_latency", "evidence", "against", "verify", "standalone", "feed_rows")
     }
     reports = [
         edgewise.check(first, args.target, beside=rest, baseline_index=index, **options)

@@ -5,8 +5,7 @@ from pathlib import Path
 import edgewise
 from edgewise.cli import flags, precision, samples
 from edgewise.cli.verbs.check import VERIFY_HELP, add_standalone
-from edgewise.errors import InputError
-from edgewise.files import check_output, write_file
+from edgewise.files import write_file
 
 HELP = """Rewrite a model to fit a device and run on its accelerator, and verify the result.
 
@@ -21,6 +20,7 @@ def add_flags(parser: ArgumentParser) -> None:
         "-o", "--output", required=True, type=Path, metavar="OUT", help="in the model's own format, or a .tflite file"
     )
     flags.add_limits(parser)
+    flags.add_max_latency(parser)
     parser.add_argument("--smallest", action="store_true", help="minimize RAM instead of latency")
     parser.add_argument(
         "--max-extra-macs", metavar="PERCENT", help="extra work allowed for tiling; 15%% with --smallest, else 100%%"
@@ -43,15 +43,22 @@ def main(args: Namespace) -> bool:
     from edgewise.report.fit import show
     from edgewise.report.terminal import progress_bar
 
-    if args.html:
-        check_output(args.html, args.model, args.data, Path(args.target))
-        if args.html.resolve().is_relative_to(args.output.resolve()):
-            raise InputError(f"{args.html}: the page would replace or change the fitted model; choose another name")
+    flags.check_page(args)
     model = flags.load(args, args.model)
     with progress_bar() as progress:
         options = {
             name: getattr(args, name)
-            for name in ("ram", "flash", "smallest", "max_extra_macs", "lossy", "verify", "standalone", "feed_rows")
+            for name in (
+                "ram",
+                "flash",
+                "max_latency",
+                "smallest",
+                "max_extra_macs",
+                "lossy",
+                "verify",
+                "standalone",
+                "feed_rows",
+            )
         }
         options |= precision.keywords(args)
         result = edgewise.fit(model, args.target, args.output, progress=progress, **options, **samples.keywords(args))

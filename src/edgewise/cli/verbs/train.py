@@ -7,7 +7,6 @@ import edgewise
 from edgewise.cli import flags, samples
 
 HELP = "Fine-tune a model on your data, and write it in the same format."
-_NOT_KEYWORDS = ("command", "version", "json", "model", "shape", "signature", "outputs", "cut_head")
 
 
 def main(args: argparse.Namespace) -> bool:
@@ -15,9 +14,8 @@ def main(args: argparse.Namespace) -> bool:
     from edgewise.report.training import announce, show
 
     model = flags.load(args, args.model)
-    options = {name: option for name, option in vars(args).items() if name not in _NOT_KEYWORDS}
     with progress_bar() as progress:
-        result = edgewise.train(model, prepared=announce, progress=progress, **options)
+        result = edgewise.train(model, prepared=announce, progress=progress, **flags.keywords(args))
     flags.present(args, result, show, result)
     return True
 
@@ -44,6 +42,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="fraction to hold out, if the data has no val split; 0.1 by default",
     )
+    add("--validation-data", type=Path, metavar="DATA", help="a separate validation set, in the same form as --data")
+    add("--augment", action="append", metavar="KINDS", help=samples.AUGMENT_HELP)
 
     add = group("what is trained").add_argument
     add("--layers", metavar="all|last:N", help="layers to train, counting those with weights; all by default")
@@ -55,7 +55,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--loss", metavar="NAME", help="cross_entropy, binary_cross_entropy or mse; by default, chosen for the model")
     add("--reduction", metavar="mean|sum", help="of the loss; mean by default")
     add("--label-smoothing", type=float, metavar="SHARE")
-    add("--optimizer", metavar="NAME", help="adam (the default), adamw, sgd, rmsprop, adagrad or adadelta")
+    add("--class-weights", metavar="balanced|W,W,...", help="in the loss; balanced makes up for rare classes")
+    add("--dropout", type=float, metavar="SHARE", help="of the last layer's inputs")
+    add("--quantization-aware", action="store_true", help="round as the quantized file does, and keep its ranges")
+    add("--optimizer", metavar="NAME", help="adam (the default), adamw, muon, sgd, rmsprop, adagrad or adadelta")
     add("--learning-rate", type=float, metavar="RATE", help="by default, scaled to each filter's magnitude")
     add("--schedule", metavar="NAME", help="cosine (the default), linear, exponential, step or constant")
     add("--momentum", type=float, metavar="SHARE")

@@ -9,7 +9,7 @@ from edgewise import kernels, ops
 from edgewise.engine.lowering.launch import BYTES, Argument, Launch, Setting, element_of, lowers, number_format
 from edgewise.graph import DType, Node, Operator, Value
 from edgewise.kernels import formulas
-from edgewise.ops.backward import Assign, Gate
+from edgewise.ops.backward import Assign, Gate, StraightRound
 from edgewise.ops.binary import Binary
 from edgewise.ops.semantics import needs_run
 from edgewise.ops.special import Erf
@@ -49,7 +49,7 @@ _FLOAT_FORMULAS: dict[type[Operator], Callable[[Any], formulas.Formula]] = {
     Erf: lambda op: formulas.Real("erf"),
     ops.Floor: lambda op: formulas.Real("floor"),
     ops.Ceil: lambda op: formulas.Real("ceil"),
-    ops.Round: lambda op: formulas.Real("round"),
+    **dict.fromkeys((ops.Round, StraightRound), lambda op: formulas.Real("round")),
     **dict.fromkeys(
         (ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual),
         lambda op: formulas.Real(op.function.__name__),

@@ -9,8 +9,8 @@ from edgewise.devices import Assessment
 from edgewise.devices.accelerated import FOLDED
 from edgewise.jobs.check import CheckReport, ModelSummary
 from edgewise.report import check, placement, side_by_side
-from edgewise.report.html.page import render
-from edgewise.report.terminal import Cell, duration, plain, shorten, size
+from edgewise.report.html.page import render, text_of, texts
+from edgewise.report.terminal import duration, shorten, size
 
 if TYPE_CHECKING:
     from edgewise.jobs.fit import FitResult
@@ -71,8 +71,8 @@ class View:
             time = found.operator_ms[layer.index] if found.operator_ms else None
             yield [
                 (str(layer.index), layer.index),
-                _text(layer.name),
-                _text(shorten(layer.result, 20)),
+                text_of(layer.name),
+                text_of(shorten(layer.result, 20)),
                 layer.output,
                 (f"{layer.macs or 0:,}", layer.macs or 0),
                 (size(live), live),
@@ -82,7 +82,7 @@ class View:
             ]
 
     def label(self, index: int) -> str:
-        return f"{index} {_text(self.model.layers[index].name)}"
+        return f"{index} {text_of(self.model.layers[index].name)}"
 
 
 def check_page(reports: Sequence[CheckReport]) -> bytes:
@@ -93,7 +93,7 @@ def check_page(reports: Sequence[CheckReport]) -> bytes:
         table: list[list[str]] = [list(row) for row in side_by_side.rows(reports)]
     elif len(first.targets) > 1:
         verdict, header = check.survey_verdict(first), list(check.SURVEY_COLUMNS)
-        table = _texts(map(check.survey_row, first.targets))
+        table = texts(map(check.survey_row, first.targets))
     else:
         verdict, header, table = check.verdict(first.model.file, first.targets[0]), [], []
     verdict = check.together_verdict(first) if first.together else verdict
@@ -120,7 +120,7 @@ def fit_page(result: "FitResult") -> bytes:
         command = f" {quality.remedy.command}" if quality.remedy and quality.remedy.command else ""
         said[:0] = [(label, text + command * (label == "Remedy")) for label, text in on_fault(quality)]
     verdict, header = fit.verdict(result), ["", "before", "after", "", ""]
-    return _page(result.fits, verdict, header, _texts(fit.figures(result)), said, [views])
+    return _page(result.fits, verdict, header, texts(fit.figures(result)), said, [views])
 
 
 def _page(
@@ -136,11 +136,3 @@ def _page(
     return render(
         "check.html", is_yes=is_yes, verdict=verdict, header=header, table=table, said=said, groups=groups, **words
     )
-
-
-def _text(cell: Cell) -> str:
-    return plain(cell).plain if isinstance(cell, str) else cell.plain
-
-
-def _texts(rows: Iterable[Sequence[Cell]]) -> list[list[str]]:
-    return [[*map(_text, row)] for row in rows]

@@ -1,14 +1,24 @@
 """Filling a template. A page extends `base.html`, and takes its tables and charts from `parts.html`."""
 
 import functools
+from collections.abc import Iterable, Sequence
 
 import jinja2
 
-from edgewise.report.terminal import duration, plain, shorten, size
+from edgewise.report.terminal import Cell, duration, plain, shorten, size
 
 
 def render(template: str, **context: object) -> bytes:
     return _environment().get_template(template).render(context).encode(errors="backslashreplace")
+
+
+def text_of(cell: Cell) -> str:
+    return (plain(cell) if isinstance(cell, str) else cell).plain
+
+
+def texts(rows: Iterable[Sequence[Cell]]) -> list[list[str]]:
+    """A table of the terminal's, without its styles."""
+    return [[*map(text_of, row)] for row in rows]
 
 
 @functools.cache
