@@ -11,10 +11,12 @@ from training.tiny import RELU, noise, pictures
 import edgewise
 from edgewise import Builder, EdgewiseError, ops, units
 from edgewise.graph import DType
+from edgewise.ops.common import quantize
+from edgewise.training.predicting import as_real
 
-from support.runtimes import inputs_for, litert_runs, micro, micro_accepts
+from support.runtimes import inputs_for, litert_runs, micro, micro_accepts, micro_runs
 
-QUICK = "-t stm32l4r5 -o out.tflite --threads 1 --time 2"
+QUICK = "-t stm32l4r5 -o out.tflite --threads 1"
 
 
 def samples(count, seed=0):
@@ -40,7 +42,10 @@ def trained(tmp_path_factory):
 
 
 @pytest.fixture
-def here(trained, command):
+def here(trained, command, monkeypatch):
+    """Training ends by its count of steps, long before the clock, so that a slow machine gets the same result."""
+    monkeypatch.setattr("edgewise.compression.student._LEAST_STEPS", 1)
+    monkeypatch.setattr("edgewise.compression.student._MOST_EPOCHS", 12)
     for path in trained.iterdir():
         Path(path.name).write_bytes(path.read_bytes())
     return command
@@ -61,7 +66,7 @@ def test_the_command_that_check_prints_meets_the_limits(here):
     assert refused.status == 1 and "too long" in refused.out.splitlines()[0]
     words = shlex.split(refused.out.splitlines()[-1].replace("DATA", "data.npz"))
     assert words[:2] == ["edgewise", "compress"]
-    done = here(f"{shlex.join(words[1:])} --max-macs 40k --threads 1 --time 4 --html page.html")
+    done = here(f"{shlex.join(words[1:])} --max-macs 40k --threads 1 --html page.html")
     assert done.status == 0 and done.out.startswith("Yes: float.small.tflite is within the limits")
     report = edgewise.check("float.small.tflite", "stm32l4r5", max_latency=1.5)
     assert report.fits and report.model.macs <= 40_000 and accuracy("float.small.tflite") == 1
@@ -74,7 +79,7 @@ def test_the_command_that_check_prints_meets_the_limits(here):
 def test_without_labels_it_distills_an_onnx_file_and_resumes(here):
     edgewise.convert("float.tflite", "float.onnx")
     arguments = "float.onnx", "stm32l4r5", "unlabeled.npy", "out.tflite"
-    flags = {"max_macs": 50_000, "methods": ["channels"], "threads": 1, "time": 30, "standalone": True}
+    flags = {"max_macs": 50_000, "methods": ["channels"], "threads": 1, "standalone": True}
 
     def stop(title, _):
         if title == "Training":
@@ -87,34 +92,42 @@ def test_without_labels_it_distills_an_onnx_file_and_resumes(here):
     with pytest.raises(EdgewiseError, match="another budget"):
         edgewise.compress(*arguments, resume=True, **flags | {"max_macs": 60_000})
     titles = []
-    result = edgewise.compress(
-        *arguments, resume=True, progress=lambda title, _: titles.append(title), **flags | {"time": 1}
-    )
+    result = edgewise.compress(*arguments, resume=True, progress=lambda title, _: titles.append(title), **flags)
     assert "Cutting" not in titles and result.trials[0].stage == "cut"
     assert result.passes and not result.has_labels and result.assessment.is_standalone
     assert result.after.cost.macs <= 50_000 and result.after.input_shape == (1, 24, 24, 3)
     assert result.training_samples + result.validation_samples + result.test_samples == 240
 
 
-def test_int4_alone_saves_flash_and_runs_in_tflite_micro(here):
+def test_int4_saves_flash_where_its_kernels_cost_less_than_that(here, monkeypatch):
+    monkeypatch.setattr("edgewise.compression.student._MOST_EPOCHS", 100)
     edgewise.quantize("float.tflite", "data.npz", "int8.tflite")
-    line = f"compress int8.tflite --data data.npz --methods int4 {QUICK} --flash"
     flash = edgewise.check("int8.tflite", "stm32l4r5").targets[0].flash_bytes - 1500
-    assert here(f"{line} {flash}").out.startswith("No: no form")  # CMSIS-NN's int4 kernels take more than they save
-    flash = json.loads(here(f"{line} 1 --standalone --json").out)["after"]["cost"]["flash_bytes"] + 200
-    report = json.loads(here(f"{line} {flash} --standalone --json").out)
-    assert report["passes"] and [each["is_int4"] for each in report["layers"]] == [False, True, False]
-    assert report["after"]["cost"]["flash_bytes"] <= flash and report["after"]["accuracy"] == 1
-    x, labels = samples(6, seed=7)
-    found = [micro(Path("out.tflite").read_bytes(), [(each[None].astype(int) - 128).astype(np.int8)]) for each in x]
-    assert [each[0].argmax() for each in found] == [*labels]
+    assert here(f"compress int8.tflite --data data.npz --methods int4 {QUICK} --flash {flash}").out.startswith(
+        "No: no form"
+    )
+
+    net, x = Builder(), noise(300, 4) @ noise(4, 64) / 2
+    hidden = net.layer(ops.Dense(activation=RELU), net.input((1, 64)), noise(256, 64) / 8)
+    edgewise.quantize(net.model(net.layer(ops.Dense(), hidden, noise(64, 256) / 16)), x, "wide.tflite")
+    np.save("x.npy", x)
+    flash = edgewise.check("wide.tflite", "stm32l4r5").targets[0].flash_bytes - 12_000
+    report = json.loads(here(f"compress wide.tflite --data x.npy --methods int4 {QUICK} --flash {flash} --json").out)
+    assert report["passes"] and report["is_quantization_aware"] and all(each["is_int4"] for each in report["layers"])
+    assert report["after"]["cost"]["flash_bytes"] <= flash and report["after"]["accuracy"] is None
+    old, new = map(edgewise.load, ("wide.tflite", "out.tflite"))
+    assert new.graph.inputs[0].type.scale == pytest.approx(old.graph.inputs[0].type.scale)
+    feeds = [[quantize(row[None], old.graph.inputs[0].type)] for row in x[:50]]
+    before, after = (
+        as_real(each.graph.outputs[0], np.array(micro_runs(each.source.content, feeds))) for each in (old, new)
+    )
+    assert np.sqrt(np.square(after - before).mean()) == pytest.approx(report["after"]["error"], 0.3)
+    assert report["after"]["error"] < 0.25 * before.std()
 
 
 def test_a_least_accuracy_alone_gives_a_smaller_model_or_a_no(here, monkeypatch):
     monkeypatch.setattr("edgewise.compression.search._DESCENT_STEPS", 1)
-    monkeypatch.setattr("edgewise.compression.student._LEAST_STEPS", 1)
-    monkeypatch.setattr("edgewise.compression.student._MOST_EPOCHS", 10)
-    flags = "-t stm32l4r5 -o out.tflite --threads 1 --time 10min --min-accuracy 90%"
+    flags = f"{QUICK} --min-accuracy 90%"
     done = here(f"compress float.tflite --data data.npz {flags}")
     assert done.status == 0 and "24 test samples are too few to be sure of 90.0%" in done.out
     assert edgewise.load("out.tflite").parameter_bytes < 2500 and accuracy("out.tflite") == 1

@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections.abc import Hashable
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from edgewise import devices, formats, ops
 from edgewise.assessment.advice import Request
+from edgewise.assessment.assess import assess_for
 from edgewise.assessment.assess_converted import with_any_scales
 from edgewise.assessment.standalone import Compiler
 from edgewise.compression.network import Network, name_of
@@ -27,7 +29,7 @@ _CHANNEL_BYTES, _COMPILED_CHANNEL_BYTES, _OPERATOR_BYTES = 28, 12, 300
 """Of flash beside the weights: a bias, and TFLite's two scales and zero points; or a multiplier and a shift."""
 _PEAK_NORM = 8
 _FLASH_MARGIN = 0.005
-"""The trained file's scales, and an accelerator's compression of its weights, are not known yet."""
+"""The trained file is not known yet. It is four times as much where a compiler's output depends on the weights."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,19 @@ class Budget:
         """`source` lends each form its labels and other metadata."""
         self.source, self.toolchain, self.standalone, target = source, toolchain, standalone, toolchain.target
         self.limits = Cost(target.flash_limit, target.ram_limit, request.max_ms, max_macs)
-        self.per_tensor_dense = isinstance(target.runtime, EdgeTpuRuntime)
+        dense = (node.operands[1].type for node in source.graph.nodes if isinstance(node.op, ops.Dense))
+        was_whole = any(each.is_quantized and each.quantization and not each.quantization.per_channel for each in dense)
+        self.per_tensor_dense = was_whole or isinstance(target.runtime, EdgeTpuRuntime)
+        self._measured: dict[Hashable, tuple[Cost, Assessment]] = {}
         self.seconds = 0.0
-        """That the last `measured` took."""
+        """That the last `fitted` took."""
 
     @property
     def aim(self) -> Cost:
-        flash, margin = self.limits.flash_bytes, _FLASH_MARGIN * (4 if self.toolchain.target.accelerator else 1)
+        flash, margin = (
+            self.limits.flash_bytes,
+            _FLASH_MARGIN * (4 if self.toolchain.target.accelerator or self.standalone else 1),
+        )
         return replace(self.limits, flash_bytes=flash and flash * (1 - margin))
 
     @property
@@ -88,8 +96,12 @@ class Budget:
         """Whether its kernels' code is small, beside both what must be saved and what is left for the weights."""
         if flash is None or not (layers := self.int4_layers(network)):
             return False
-        plain, narrow = (self.measured(replace(network, int4=each))[1] for each in (network.int4, layers))
-        code = narrow.code_bytes - plain.code_bytes
+        plain, narrow = self.measured(network)[1], replace(network, int4=layers)
+        if self.standalone:
+            code = self.measured(narrow)[1].code_bytes - plain.code_bytes
+        else:  # without the tiling, which would only take time
+            with_it, without = (assess_for(self._drafted(each), self.toolchain.target) for each in (narrow, network))
+            code = with_it.code_bytes - without.code_bytes
         return plain.flash_bytes - flash > max(2 * code, 0) and flash - plain.code_bytes > 4 * code
 
     def canonical(self, network: Network) -> Graph:
@@ -102,10 +114,21 @@ class Budget:
         return formats.decode(written(self.source, graph, "tflite", keep_layout=True).content)
 
     def measured(self, network: Network) -> tuple[Cost, Assessment]:
-        """As `fit` would leave it."""
-        start, graph = time.monotonic(), self.canonical(network)
+        """Once for each structure, since tiling takes seconds."""
+        key = network.int4, tuple(node.outputs[0].shape for node in network.graph.nodes)
+        if key not in self._measured:
+            self._measured[key] = self.fitted(self._drafted(network))
+        return self._measured[key]
+
+    def _drafted(self, network: Network) -> Model:
+        """With made-up scales, which change next to nothing."""
+        graph = self.canonical(network)
         precision = self.precision(graph, network.int4)
-        model = self.as_file(with_any_scales(graph, precision, per_tensor_dense=self.per_tensor_dense))
+        return self.as_file(with_any_scales(graph, precision, per_tensor_dense=self.per_tensor_dense))
+
+    def fitted(self, model: Model) -> tuple[Cost, Assessment]:
+        """Of a quantized model, as `fit` would leave it."""
+        start = time.monotonic()
         if self.standalone:
             found = Compiler(model).assess(self.toolchain.target, with_trade_off=False)
         else:
@@ -121,7 +144,11 @@ class Budget:
         graph = assign_formats(network.graph, self.precision(network.graph, network.int4)).graph
         sketch, layers = self.toolchain.sketch(graph), [n for n in graph.nodes if isinstance(n.op, ops.Weighted)]
         a_channel = _COMPILED_CHANNEL_BYTES if self.standalone else _CHANNEL_BYTES
-        flash = sum(node.layer_operands[1].type.nbytes + a_channel * node.output.shape[-1] for node in layers)
+        is_whole = (isinstance(node.op, ops.Dense) and self.per_tensor_dense for node in layers)
+        flash = sum(
+            node.layer_operands[1].type.nbytes + (4 if whole else a_channel) * node.output.shape[-1]
+            for node, whole in zip(layers, is_whole, strict=True)
+        )
         # Not the peak itself, which no single cut lowers where two layers share it.
         live = [sum(x.type.nbytes for x in (*n.operands, *n.outputs) if not x.is_constant) for n in graph.nodes]
         ram = float(np.linalg.norm(np.array(live, float), _PEAK_NORM)) + sketch.persistent * (not self.standalone)

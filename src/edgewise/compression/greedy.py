@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import time
+from collections import deque
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from edgewise.graph import Array
 
 _SHARE, _HURRIED_SHARE = 0.1, 0.3
 """Of a layer's channels, in one cut."""
-_FINE = 0.02
+_FINE, _UNDONE = 0.02, 6
 _WASTEFUL = 1e-3
 """What a cut's saving counts for if it leaves more to spare than was lacking, since training could use that room."""
 
@@ -37,7 +38,7 @@ def cut_down(student: Student, cutter: Cutter, gauge: Gauge, samples: Sequence[A
         return sum(loss.total(scores.astype(np.float64), wanted) / loss.terms for loss, scores, wanted in found)
 
     now, over, turn, order = loss_with(cuts), gauge.measure(cutter.network), 0, itertools.count()
-    measured = over
+    measured, earlier = over, deque[Cuts](maxlen=_UNDONE)
     waiting: list[tuple[float, int, Hashable, int, tuple[Cuts, float, float] | None]] = [
         (-np.inf, next(order), move, -1, None) for move in cutter.moves()
     ]
@@ -46,6 +47,7 @@ def cut_down(student: Student, cutter: Cutter, gauge: Gauge, samples: Sequence[A
         if when == turn and outcome:
             if ratio == np.inf:  # nothing saves anything
                 break
+            earlier.append(cuts)
             (cuts, now, over), turn = outcome, turn + 1
             if over <= 0 or _FINE < over < measured / 4:  # the sketches drift as the network changes
                 measured = over = gauge.measure(cutter.applied(cuts))
@@ -59,6 +61,8 @@ def cut_down(student: Student, cutter: Cutter, gauge: Gauge, samples: Sequence[A
             heapq.heappush(waiting, (ratio, next(order), move, turn, (tried, lost, left)))
     for name, array in cutter.start().arrays.items():
         student.arrays[name][...] = array
-    if over != measured:
-        gauge.measure(cutter.applied(cuts))
+    while earlier and over < -_FINE and gauge(previous := cutter.applied(earlier[-1])) <= 0:  # it went too far
+        if (over := gauge.measure(previous)) <= 0:
+            cuts = earlier.pop()
+    gauge.measure(cutter.applied(cuts))
     return cutter.applied(cuts)

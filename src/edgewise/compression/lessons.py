@@ -42,7 +42,8 @@ class Lessons:
         ):
             self.loss = "mse"  # nothing says that its outputs are classes
         self.positions, self.losses = list(scores), [LOSSES[self.loss](y, graph.producers()) for y in scores.values()]
-        self.has_classes = self.loss != "mse" or (not labels and self.losses[0].rows == 1 < self.losses[0].classes)
+        is_picture_to_scores = bool(examples.data.preprocessing) and self.losses[0].rows == 1 < self.losses[0].classes
+        self.has_classes = self.loss != "mse" or (not labels and is_picture_to_scores)
         self.augmentation: Sequence[str] = ()
         self._taught = [examples.new_rows() for _ in self.losses]
 
@@ -50,15 +51,20 @@ class Lessons:
     def has_labels(self) -> bool:
         return bool(self._labels)
 
-    def prepare(self, augment: Sequence[str] | None, report: Progress) -> None:
-        """Runs the original on every sample. Without `augment`, it gets shifts, and flips if they change no class."""
-        rows = np.arange(len(self.examples.places))
-        for part in _chunks(rows):
-            report("Running the original", part[0] / len(rows))
+    def prepare(self, file: Model, augment: Sequence[str] | None, report: Progress) -> None:
+        """Runs the original on every sample. Without `augment`, it gets shifts, and flips if they change no class.
+
+        It teaches in float, which is finer. The test samples get what its `file` really gives.
+        """
+        tested, count = len(self.examples.test), len(self.examples.places)
+        rest = ((self._teacher, part) for part in _chunks(np.arange(tested, count)))
+        own = Predictor(file, self.threads)
+        for teacher, part in (*((own, part) for part in _chunks(self.examples.test)), *rest):
+            report("Running the original", part[0] / count)
             if self.has_labels:
                 self.wanted(part)  # so that a wrong label stops the run before it starts
             for kept, outputs in zip(
-                self._taught, self.found(self._teacher, self.examples.inputs(self._inputs, part)), strict=True
+                self._taught, self.found(teacher, self.examples.inputs(self._inputs, part)), strict=True
             ):
                 for row, output in zip(part.tolist(), outputs, strict=True):
                     kept.put(row, output)

@@ -33,6 +33,12 @@ class Network:
 
     @classmethod
     def of(cls, graph: Graph) -> "Network":
+        for node in graph.nodes:
+            if isinstance(node.op, ops.Unknown):
+                remedy = (
+                    "name the file that it was compiled from" if node.op.compiled_for else "cut it off with --outputs"
+                )
+                raise UnsupportedError(f"edgewise cannot train through its operator {node.kind}; {remedy}")
         if any(node.has_effects for node in graph.nodes):
             raise UnsupportedError(
                 "it has state, branches or loops, which compress cannot train; export it without them"

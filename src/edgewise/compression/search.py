@@ -25,6 +25,7 @@ _TRIAL_SAMPLES, _LOSS_SAMPLES = 8000, (16, 256)
 _TRIES_A_MOVE = 8
 _GENTLE = 0.5
 """A share of the rate, for a network that was not cut."""
+_RETRIES, _RETRY_SHARE = 2, 0.995
 _DESCENT_STEPS, _FIRST_STEP = 7, 0.5
 
 
@@ -89,14 +90,25 @@ class Search:
             network = self._trained(network, share * (self._left - _FINISH * self.seconds))
         if descend_to:
             network = self._descended(network, descend_to)
-        model, score, is_aware = finished(
-            network,
-            self.lessons,
-            self.budget,
-            lambda: self._left - self._setup,
-            self._reporter("Training with int8 rounding"),
-        )
-        self._note("quantized", network, score)
+        aim, report = self.budget.aim, self._reporter("Training with int8 rounding")
+        for retries in reversed(range(_RETRIES + 1)):
+            model, score, is_aware = finished(
+                network, self.lessons, self.budget, lambda: self._left - self._setup, report
+            )
+            cost = self.budget.fitted(model)[0]
+            self._note("quantized", network, score, cost)
+            if cost.excess(self.budget.limits) <= 0 or not retries:
+                break
+            # The real file is a little larger than its draft.
+            shares, drafted = cost.shares_of(self.budget.limits), vars(self.budget.measured(network)[0])
+            aim = replace(
+                aim, **{name: drafted[name] / share * _RETRY_SHARE for name, share in shares.items() if share > 1}
+            )
+            student = self._student(self._cut(self._student(network), Gauge(self.budget, aim), "Cutting a little more"))
+            student.train(
+                max(self._left / 2, _SIZE_TRIAL * self.seconds), _GENTLE / 2, each_step=self._reporter("Training")
+            )
+            network, state.is_cut = student.network(), True
         return model, is_aware
 
     def _within_budget(self, network: Network) -> Network:

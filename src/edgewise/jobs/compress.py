@@ -138,8 +138,9 @@ def compress(
     formats.check_suffix(Model(()), path)
     check_output(path, *inputs)
     checkpoints.check_path(saved_at, path, inputs, resumes=resume)
-    given, source, label = pixel_format(original, pixels, mean, std, bgr), _as_tflite(original), original.label
+    source, label = _as_tflite(original), original.label
     with located(label):
+        given = pixel_format(source, pixels, mean, std, bgr)
         network = Network.of(for_one_sample(source.graph))
     with ExitStack() as stack:
         # NumPy's idle threads would spin, and hold up the engine's.
@@ -167,7 +168,7 @@ def compress(
                 lessons = Lessons(network, examples, labels, label, seed, checked_threads(threads))
                 if least and not lessons.has_classes:
                     raise InputError("its outputs are not classes, so it has no accuracy; leave out --min-accuracy")
-            lessons.prepare(reading.augmentation if reading and kinds is None else kinds, progress)
+            lessons.prepare(source, reading.augmentation if reading and kinds is None else kinds, progress)
             state.seconds, read = state.seconds or clock.monotonic() - start, Reading(tried, [*lessons.augmentation])
 
             def save(made: Callable[[], Network], is_urgent: bool) -> None:
@@ -203,7 +204,9 @@ def compress(
         preprocessing=examples.data.preprocessing,
         seconds=search.spent,
     )
-    return replace(result, warnings=tuple(_warnings(result, examples, tried, is_cut=state.is_cut or state.steps > 0)))
+    return replace(
+        result, warnings=tuple(_warnings(result, examples, tried, seconds, is_cut=state.is_cut or state.steps > 0))
+    )
 
 
 def _as_tflite(model: Model) -> Model:
@@ -269,12 +272,14 @@ def _tested(form: Form, model: Model, lessons: Lessons) -> Form:
     return replace(form, accuracy=score.accuracy, interval=interval, error=score.error)
 
 
-def _warnings(result: CompressResult, examples: Examples, tried: int, *, is_cut: bool) -> Iterator[str]:
+def _warnings(result: CompressResult, examples: Examples, tried: int, seconds: float, *, is_cut: bool) -> Iterator[str]:
     yield from examples.data.notes
     if examples.skipped:
         yield f"skipped {plural(examples.skipped, 'file')} that held no picture of a class"
     if tried < len(examples.data):
         yield f"only {tried:,} of the {len(examples.data):,} samples could be read in time; a longer --time uses more"
+    if result.seconds > 1.1 * seconds:
+        yield f"it took {result.seconds:.0f} s, as compiling and fitting cannot be cut short; give a longer --time"
     if not is_cut:
         yield "it is within the limits in int8, so nothing was cut; to make it smaller, set one, as with --flash"
     elif result.training_samples < _FEW_TRAINED:

@@ -47,7 +47,8 @@ def _visit(editor: Editor, node: Node) -> None:
         rectifier = ops.Relu6() if clamp is ops.Activation.RELU6 else ops.Relu()
         editor.substitutes[node.output] = editor.emit(node, rectifier, [x], x.type, node.output.name) if clamp else x
         return
-    if hasattr(op, "activation") and (clamp := _implied_clamp(node.outputs[0].type)):
+    is_clamped = hasattr(op, "activation") and not isinstance(op, ops.Pool)  # a pool has its input's range
+    if is_clamped and (clamp := _implied_clamp(node.outputs[0].type)):
         op = replace(op, activation=clamp) if op.activation in (ops.Activation.NONE, ops.Activation.RELU) else op
     for value in node.outputs:  # between its quantizer and its dequantizer, ONNX moves plain integers
         if _is_rounded(value.type) or (value.dtype is node.operands[0].dtype and x.dtype is not value.dtype):
