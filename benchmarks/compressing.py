@@ -1,7 +1,8 @@
 """`compress` on a classifier: accuracy against MACs, drawn as an SVG, and what each ingredient adds.
 
 Accuracy is of the written int8 file, on `--test`, which `compress` never sees. Each ingredient is taken away in turn
-at the budget `--ablate`. Every run has a process of its own, whose peak memory is listed. Exits 1 if that is over 2 GB.
+at the budget `--ablate`. Two run at a time, each on one thread in a process of its own.
+Exits 1 if the memory of one is over 2 GB.
 """
 
 import argparse
@@ -24,15 +25,7 @@ TARGET, MOST_BYTES = "stm32l4r5", 2e9
 
 
 def one_ratio(_, cutter, gauge, *__):
-    """In the place of the greedy search: every layer loses the same share of its channels."""
-    moves = [move for move in cutter.moves() if move[0] == "channels"]
-    for share in np.arange(0.02, 1, 0.02):
-        made = cutter.start()
-        for move in moves:
-            made = cutter.after(made, move, share) or made
-        if gauge.measure(network := cutter.applied(made)) <= 0:
-            break
-    return network
+    return search.cut_evenly(cutter, gauge)
 
 
 def independent(covariance, whole=cuts._inverse):
@@ -51,6 +44,7 @@ WITHOUT = {
     "Muon, in place of Adam": ({}, (student, "OPTIMIZER", "adamw")),
     "Distillation": ({}, (lessons, "DISTILLATION", 0)),
     "Augmentation": ({"augment": ["none"]}, None),
+    "Dropping blocks": ({"methods": ["channels,input,rank,int4"]}, None),
     "Three quarters of the data": ({}, (examples.Examples, "read", few)),
 }
 
@@ -60,9 +54,10 @@ def run(args, share, lacking=None):
     macs = int(share * edgewise.check(args.model, TARGET).model.macs)
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(*patch) if patch else contextlib.nullcontext():
         path, given = Path(folder, "small.tflite"), {"max_macs": macs, "time": args.time, "pixels": args.pixels}
+        given["threads"] = 1
         after = edgewise.compress(args.model, TARGET, args.data, path, **given, **flags).after
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        return after.cost.macs, edgewise.evaluate(path, args.test).accuracy, after.input_shape, peak
+        return after.cost.macs, edgewise.evaluate(path, args.test, threads=1).accuracy, after.input_shape, peak
 
 
 def drawn(points):
@@ -94,18 +89,18 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--test", type=Path, required=True)
     parser.add_argument("--pixels", type=lambda text: tuple(map(float, text.split(","))))
-    parser.add_argument("--time", default="45s")
+    parser.add_argument("--time", default="80s")
     parser.add_argument("--shares", type=float, nargs="+", default=[0.03, 0.08, 0.22, 0.485], help="of the MACs")
-    parser.add_argument("--ablate", type=float, default=0.08)
+    parser.add_argument("--ablate", type=float, default=0.22)
     parser.add_argument("--svg", type=Path, default=Path("compressing.svg"))
     args = parser.parse_args()
     shares = sorted({*args.shares, args.ablate})
     cases = [*((share, None) for share in shares), *zip(itertools.repeat(args.ablate), WITHOUT)]
     print("| Without | MACs | Input | Accuracy | Peak memory |\n" + "|---" * 5 + "|")
     found = {}
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for case in cases:
-            macs, accuracy, shape, peak = found[case] = pool.apply(run, (args, *case))
+    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
+        for case, started in [(case, pool.apply_async(run, (args, *case))) for case in cases]:
+            macs, accuracy, shape, peak = found[case] = started.get()
             change = f" ({(accuracy - found[case[0], None][1]) * 100:+.1f})" if case[1] else ""
             size = "x".join(map(str, shape[1:3]))
             print(f"| {case[1] or ''} | {macs:,} | {size} | {accuracy:.1%}{change} | {peak / 1e6:.0f} MB |", flush=True)

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from edgewise.ops.qparams import rounded, weight_qparams
 from edgewise.passes.dead_channels import ChannelClasses
 
 METHODS = ("channels", "blocks", "input", "rank", "int4")
+Move = tuple[str, Any]
+"""A method, and the number of a group of channels or the name of a layer."""
 _DAMPING = 1e-3
 
 
@@ -57,7 +60,7 @@ class Cutter:
         inverses = {name: _inverse(self.moments[name].covariance) for name in self._read}
         return Cuts(arrays, np.ones(len(self.classes.parents), bool), inverses, int4=self.network.int4)
 
-    def moves(self) -> Iterator[Hashable]:
+    def moves(self) -> Iterator[Move]:
         yield from (("channels", i) for i in range(len(self.groups)) if "channels" in self.methods)
         yield from (("blocks", name) for name in self.network.branches() if "blocks" in self.methods)
         for name, node in self.layers.items():
@@ -66,9 +69,8 @@ class Cutter:
             if name in self.int4:
                 yield "int4", name
 
-    def after(self, cuts: Cuts, move: Hashable, share: float) -> Cuts | None:
+    def after(self, cuts: Cuts, move: Move, share: float) -> Cuts | None:
         """None if that move cannot be made again. A cut of channels takes about that share of them."""
-        assert isinstance(move, tuple)
         kind, subject = move
         if kind == "channels":
             return self._narrower(cuts, self.groups[subject], share)

@@ -1,15 +1,17 @@
 """Spending a budget: again and again, the cut that loses least for what it saves on the target."""
 
+import bisect
+import functools
 import heapq
 import itertools
 import time
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from edgewise.compression.budget import Gauge
-from edgewise.compression.cuts import Cuts, Cutter
+from edgewise.compression.cuts import Cuts, Cutter, Move
 from edgewise.compression.network import Network
 from edgewise.compression.student import Student
 from edgewise.graph import Array
@@ -39,7 +41,7 @@ def cut_down(student: Student, cutter: Cutter, gauge: Gauge, samples: Sequence[A
 
     now, over, turn, order = loss_with(cuts), gauge.measure(cutter.network), 0, itertools.count()
     measured, earlier = over, deque[Cuts](maxlen=_UNDONE)
-    waiting: list[tuple[float, int, Hashable, int, tuple[Cuts, float, float] | None]] = [
+    waiting: list[tuple[float, int, Move, int, tuple[Cuts, float, float] | None]] = [
         (-np.inf, next(order), move, -1, None) for move in cutter.moves()
     ]
     while over > 0 and waiting:
@@ -66,3 +68,26 @@ def cut_down(student: Student, cutter: Cutter, gauge: Gauge, samples: Sequence[A
             cuts = earlier.pop()
     gauge.measure(cutter.applied(cuts))
     return cutter.applied(cuts)
+
+
+def cut_evenly(cutter: Cutter, gauge: Gauge) -> Network:
+    """Every layer loses the same share of its channels.
+
+    That may recover better from a deep cut, after which the loss before training says little.
+    """
+    moves = [move for move in cutter.moves() if move[0] == "channels"]
+
+    @functools.cache
+    def cut(percent: int) -> Network:
+        cuts = cutter.start()
+        for move in moves:
+            cuts = cutter.after(cuts, move, percent / 100) or cuts
+        return cutter.applied(cuts)
+
+    gauge.measure(cutter.network)
+    percent = 0
+    while percent < 100:
+        percent = bisect.bisect_left(range(100), True, percent + 1, key=lambda each: gauge(cut(each)) <= 0)
+        if gauge.measure(cut(percent)) <= 0:
+            break
+    return cut(percent)

@@ -7,21 +7,24 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from edgewise.compression.budget import Budget, Cost, Gauge
 from edgewise.compression.cuts import Cutter
 from edgewise.compression.finishing import finished
-from edgewise.compression.greedy import cut_down
+from edgewise.compression.greedy import cut_down, cut_evenly
 from edgewise.compression.lessons import Lessons
 from edgewise.compression.network import Network, smaller_sizes
-from edgewise.compression.student import Student
+from edgewise.compression.student import PRELOADED, Student
 from edgewise.graph import Model, Shape
 from edgewise.progress import Progress
 from edgewise.training.predicting import Score
 
-_SIZES, _SIZE_TRIAL, _CUT, _FINISH = 0.3, 0.02, 0.03, 0.05
+_SIZES, _SIZE_TRIAL, _CUT, _FINISH = 0.33, 0.02, 0.03, 0.05
 """Shares of the time: for all sizes, for each of a size's two short trainings, for one cut, and for finishing."""
-_TRIAL_SAMPLES, _LOSS_SAMPLES = 8000, (16, 256)
+_LEAST_CUT = 5
+"""Seconds. A hurried cut loses more than the training that it leaves time for can regain."""
+_LOSS_SAMPLES = 16, 256
 _TRIES_A_MOVE = 8
 _GENTLE = 0.5
 """A share of the rate, for a network that was not cut."""
@@ -52,6 +55,13 @@ class SearchState:
     steps: int = 0
     step: float = _FIRST_STEP
     """Of the descent: how many were tried, and the share of the weights' flash that the next one keeps."""
+
+
+class _Contender(NamedTuple):
+    excess: float
+    error: float
+    network: Network
+    is_even: bool
 
 
 class Search:
@@ -112,29 +122,32 @@ class Search:
         return model, is_aware
 
     def _within_budget(self, network: Network) -> Network:
-        """Each size of input gets the same short trial."""
-        best: tuple[float, Network] | None = None
+        """Each size of input gets the same short trial. The first is also cut evenly, which the rest then follow."""
         sizes, deadline = list(self._sizes(network)), self.spent + _SIZES * self.seconds
-        short, rows = _SIZE_TRIAL * self.seconds * (len(sizes) > 1), self.lessons.examples.training[:_TRIAL_SAMPLES]
+        tried, ways = list[_Contender](), (False, True) if "channels" in self.methods else (False,)
         for number, sized in enumerate(sizes):
-            start, title = (
-                self.spent,
-                "Trying an input of {}x{}".format(*sized.input_shape[1:3]) if len(sizes) > 1 else "Cutting",
-            )
-            student, gauge = self._student(sized), Gauge(self.budget, self.budget.aim)
+            start, student = self.spent, self._student(sized)
+            title = "Trying an input of {}x{}".format(*sized.input_shape[1:3]) if len(sizes) > 1 else "Cutting"
             if sized is not network:
-                student.train(short, _GENTLE, rows=rows, each_step=self._reporter(title))
-            cut = self._cut(student, gauge, title)
-            student = self._student(cut)
-            student.train(short, rows=rows, each_step=self._reporter(title))
-            score = self._note("cut", cut, student.score(), gauge.cost)
-            rank = score.error + 1e6 * max(gauge.cost.excess(self.budget.aim), 0)
-            is_better = best is None or rank < best[0]
-            best = (rank, student.network()) if best is None or is_better else best
-            if best[0] < 1e3 and ((not is_better and number > 1) or 2 * self.spent - start > deadline):
+                self._train_briefly(student, _GENTLE, title)
+            tried += [self._contender(student, title, is_even=each) for each in ways]
+            best = min(tried, key=lambda each: each[:2])
+            is_past_best, each = number > 1 and best is not tried[-1], (self.spent - start) / len(ways)
+            if not best.excess and (is_past_best or self.spent + each > deadline):
                 break
-        assert best
-        return best[1]
+            ways = (best.is_even,)
+        return best.network
+
+    def _contender(self, whole: Student, title: str, *, is_even: bool) -> _Contender:
+        gauge = Gauge(self.budget, self.budget.aim)
+        student = self._student(cut := self._cut(whole, gauge, title, is_even=is_even))
+        self._train_briefly(student, 1, title)
+        score = self._note("even" if is_even else "cut", cut, student.score(), gauge.cost)
+        return _Contender(max(gauge.cost.excess(gauge.limits), 0), score.error, student.network(), is_even)
+
+    def _train_briefly(self, student: Student, rate: float, title: str) -> None:
+        rows = self.lessons.examples.training[:PRELOADED]
+        student.train(_SIZE_TRIAL * self.seconds, rate, rows=rows, each_step=self._reporter(title))
 
     def _sizes(self, network: Network) -> Iterator[Network]:
         """First the likeliest, at which the input and the channels give up the same share; then its neighbors.
@@ -179,15 +192,19 @@ class Search:
             self._keep(network)
         return network
 
-    def _cut(self, student: Student, gauge: Gauge, title: str) -> Network:
+    def _cut(self, student: Student, gauge: Gauge, title: str, *, is_even: bool = False) -> Network:
         network, examples = student.network(), self.lessons.examples
         self._report(title, self.spent / self.seconds)
+        if is_even:
+            return cut_evenly(
+                Cutter(network, student.moments(), self.methods, self.budget.multiple, frozenset()), gauge
+            )
         has_int4 = "int4" in self.methods and (
             "channels" not in self.methods or self.budget.pays_for_int4(network, gauge.limits.flash_bytes)
         )
         int4 = self.budget.int4_layers(network) if has_int4 else frozenset()
         cutter = Cutter(network, student.moments(), self.methods, self.budget.multiple, int4)
-        allowed, tries = _CUT * self.seconds, _TRIES_A_MOVE * max(len([*cutter.moves()]), 1)
+        allowed, tries = max(_CUT * self.seconds, _LEAST_CUT), _TRIES_A_MOVE * max(len([*cutter.moves()]), 1)
         count = min(max(int(allowed / 2 / tries / student.seconds_a_sample()), _LOSS_SAMPLES[0]), _LOSS_SAMPLES[1])
         samples = examples.inputs(network.graph.inputs, examples.training[:count])
         return cut_down(student, cutter, gauge, samples, time.monotonic() + allowed)

@@ -21,7 +21,7 @@ OPTIMIZER = "muon"
 _MOST_EPOCHS, _LEAST_STEPS = 200, 4000
 """Training ends early once it has had both."""
 _MOMENT_SAMPLES = 192
-_PRELOADED = 8000
+PRELOADED = 8000
 """Samples that are read before the clock starts, so that a short trial at a new size is a fair one."""
 _WARM_UP = 0.03
 
@@ -76,7 +76,7 @@ class Student:
             return
         learner, inputs, size = self.learner, self._network.graph.inputs, self.learner.method.batch_size
         rows = self.lessons.examples.training if rows is None else rows
-        self.lessons.examples.load(inputs, rows[:_PRELOADED])
+        self.lessons.examples.load(inputs, rows[:PRELOADED])
         start, most = time.monotonic() - done * seconds, max(_MOST_EPOCHS * len(rows) / size, _LEAST_STEPS)
         for step, (batch, targets) in enumerate(self.lessons.batches(inputs, size, rows), round(done * most)):
             if (done := max((time.monotonic() - start) / seconds, step / most)) >= 1:

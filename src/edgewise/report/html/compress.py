@@ -12,6 +12,7 @@ from edgewise.units import format_shape
 
 _STAGES = {
     "cut": ("after a cut and a short training", "c4"),
+    "even": ("after an even cut and a short training", "c2"),
     "smaller": ("a step down", "c4"),
     "trained": ("trained, in float", "c1"),
     "quantized": ("quantized", "c3"),
