@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from edgewise.data.front_ends import Features
     from edgewise.engine import Engine
     from edgewise.errors import EdgewiseError
     from edgewise.graph import Model, Quantization
@@ -34,6 +35,7 @@ __all__ = [
     "Builder",
     "EdgewiseError",
     "Engine",
+    "Features",
     "Model",
     "Pipeline",
     "Quantization",
@@ -62,6 +64,7 @@ _HOMES = {
     "Builder": "ops",
     "EdgewiseError": "errors",
     "Engine": "engine",
+    "Features": "data.front_ends",
     "Model": "graph",
     "Pipeline": "jobs.split",
     "Quantization": "graph",

@@ -117,7 +117,7 @@ def test_a_shift_and_a_flip_move_the_picture_and_repeat_its_edge(is_planar):
     ]
     order = (2, 0, 1) if is_planar else (0, 1, 2)
     batch = np.repeat(picture.transpose(order)[None, None], 400, 0)
-    augment = Augmentation.of(("shift", "flip"), [Builder().input(batch.shape[1:])], has_positions=False)
+    augment = Augmentation(("shift", "flip"), Builder().input(batch.shape[1:]))
     found = {each.tobytes() for each in augment(batch, np.random.default_rng(0))}
     assert found == {each.transpose(order).tobytes() for each in moves}
 

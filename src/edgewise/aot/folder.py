@@ -21,7 +21,7 @@ _PARTS = {
         f"_{part}": f"standalone/{part}"
         for part in ("internal.h", "weights.c", "kernels.c", "assembly.S", "self_test.c")
     },
-    **{f"_{part}": part for part in ("preprocess.c", "detect.h", "detect.c")},
+    **{f"_{part}": part for part in ("preprocess.c", "detect.h", "detect.c", "features.h", "features.c")},
 }
 _WORDS_A_LINE = 10
 
@@ -45,6 +45,7 @@ class Package:
     labels: Sequence[str] = ()
     pixels: firmware.PixelTables | None = None
     decoder: firmware.Decoder | None = None
+    features: firmware.FeatureCode | None = None
 
     @property
     def rounds(self) -> bool:
@@ -94,6 +95,7 @@ class Package:
         needs = {"_weights.c": "constants", "_kernels.c": "in_c", "_assembly.S": "in_assembly"}
         present = {ending: self._context[key] for ending, key in needs.items()}
         present |= {"_preprocess.c": self.pixels, "_detect.h": self.decoder, "_detect.c": self.decoder}
+        present |= dict.fromkeys(("_features.h", "_features.c"), self.features)
         return self.render({self.name + ending: part for ending, part in _PARTS.items() if present.get(ending, True)})
 
     def files(self, cmake_file: str, *, zephyr: bool, arduino: bool) -> dict[str, bytes]:

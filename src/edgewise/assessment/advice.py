@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgewise import formats, ops
+from edgewise.assessment.front_end import cost_of
 from edgewise.devices import Assessment, Target, Toolchain, find_target, toolchain_for
+from edgewise.devices.findings import FrontEndCost
 from edgewise.errors import InputError
 from edgewise.files import PathLike
+from edgewise.formats.firmware import FeatureCode
 from edgewise.formats.state import likely_state
 from edgewise.formats.usage import usage_of
 from edgewise.graph import DType, Model, Node, Role
@@ -33,16 +36,47 @@ class Request(NamedTuple):
     ram: Size = None
     flash: Size = None
     max_latency: float | str | None = None
+    features: FeatureCode | None = None
 
     def resolve(self) -> Target:
+        """With the memory that is left beside any front end."""
+        target = self.whole
+        if (cost := self.front_end) is None:
+            return target
+        pairs = (target.ram_limit, cost.ram_bytes), (target.flash_limit, cost.flash_bytes)
+        return target.limited(*(limit and max(limit - taken, 1) for limit, taken in pairs))
+
+    @property
+    def whole(self) -> Target:
         return find_target(self.target).limited(self.ram, self.flash)
+
+    @property
+    def front_end(self) -> FrontEndCost | None:
+        return cost_of(self.features, self.whole) if self.features else None
 
     @property
     def max_ms(self) -> float | None:
         return None if self.max_latency is None else parse_ms(self.max_latency)
 
-    def timed(self, found: Assessment) -> Assessment:
-        """With the limit on latency, which a target does not hold."""
+    @property
+    def spare_ms(self) -> float | None:
+        """For the model itself."""
+        taken = (self.front_end.latency_ms or 0) if self.front_end else 0
+        return None if self.max_ms is None else max(self.max_ms - taken, 1e-9)
+
+    def completed(self, found: Assessment) -> Assessment:
+        """With what a target does not know of: the front end, and the limit on latency."""
+        if found.front_end is None and (cost := self.front_end):
+            found = replace(
+                found,
+                front_end=cost,
+                ram_bytes=found.ram_bytes + cost.ram_bytes,
+                flash_bytes=found.flash_bytes + cost.flash_bytes,
+                code_bytes=found.code_bytes and found.code_bytes + cost.flash_bytes,
+                latency_ms=found.latency_ms and found.latency_ms + (cost.latency_ms or 0),
+                ram_limit=found.ram_limit and self.whole.ram_limit,
+                flash_limit=found.flash_limit and self.whole.flash_limit,
+            )
         if (limit := self.max_ms) is None or found.latency_limit_ms == limit:
             return found
         error = _UNCALIBRATED_ERROR if found.latency_error is None else 2 * found.latency_error
@@ -56,7 +90,7 @@ def advised(found: Assessment, model: Model, request: Request, own: Model, *, is
 
     With `is_fitted`, the model is already the best that `fit` can do.
     """
-    advice = _advised(request.timed(found), model, request, own, is_fitted=is_fitted)
+    advice = _advised(request.completed(found), model, request, own, is_fitted=is_fitted)
     return _with_io_advice(advice, model, request, own, is_fitted=is_fitted)
 
 
@@ -107,7 +141,7 @@ def _advised(found: Assessment, model: Model, request: Request, own: Model, *, i
 
 def with_precision_advice(found: Assessment, own: Model, request: Request) -> Assessment:
     """For a float model that quantizing would make fit, or bring onto the accelerator."""
-    other = found.if_converted and request.timed(found.if_converted)
+    other = found.if_converted and request.completed(found.if_converted)
     found = replace(found, if_converted=other)
     if other and other.judged_as == "float16":
         return replace(found, advice=("Convert it again with compute_precision=FLOAT16.", *found.advice))
@@ -143,6 +177,7 @@ def with_compress_advice(found: Assessment, own: Model, request: Request) -> Ass
 def _room(found: Assessment) -> int:
     """What the limit leaves for activations."""
     fixed = found.footprint.code + found.footprint.graph if found.footprint else 0
+    fixed += found.front_end.ram_bytes if found.front_end else 0
     return (found.ram_limit or 0) - fixed - found.arena.persistent
 
 

@@ -41,7 +41,8 @@ def narrowed_for(model: Model, before: Assessment, target: Target) -> tuple[Mode
         return None
     after = assess_for(new, target)
     is_worse = len(after.obstacles) > len(before.obstacles) or len(after.fallback) > len(before.fallback)
-    is_slower = (after.latency_ms or 0) > (before.latency_ms or 0) and (before.fits or not after.fits)
+    was = (before.latency_ms or 0) - ((before.front_end.latency_ms or 0) if before.front_end else 0)
+    is_slower = (after.latency_ms or 0) > was + 1e-9 and (before.fits or not after.fits)
     return None if is_worse or is_slower else (new, after)
 
 
@@ -60,7 +61,7 @@ def proved(original: Model, new: Model) -> Narrowing | None:
 def with_narrowing_advice(found: Assessment, model: Model, request: Request) -> Assessment:
     if found.obstacles or found.evidence or not (gained := narrowed_for(model, found, request.resolve())):
         return found
-    after, count = request.timed(gained[1]), count_channels(model.graph) - count_channels(gained[0].graph)
+    after, count = request.completed(gained[1]), count_channels(model.graph) - count_channels(gained[0].graph)
     saved = {"B of flash": found.flash_bytes - after.flash_bytes, "B of RAM": found.ram_bytes - after.ram_bytes}
     savings = [f"{size:,} {unit}" for unit, size in saved.items() if size > 0]
     if found.latency_ms and (share := 1 - (after.latency_ms or 0) / found.latency_ms) >= 0.005:

@@ -197,7 +197,7 @@ def _warnings(program: Program, target: Target) -> Iterator[str]:
 
 def advised(found: Assessment, model: Model, request: Request, **flags: bool) -> Assessment:
     """For an assessment as standalone firmware, with those of `export`'s flags."""
-    if (found := request.timed(found)).fits:
+    if (found := request.completed(found)).fits:
         switches = (f"--{name.replace('_', '-')}" for name in flags if flags[name])
         command = command_for(
             "export", model, request._replace(max_latency=None), "--standalone", *switches, "-o", "firmware"
@@ -235,7 +235,7 @@ def with_standalone_advice(found: Assessment, model: Model, request: Request) ->
     ):
         return found
     try:
-        other = request.timed(Compiler(model).assess(target, with_trade_off=False))
+        other = request.completed(Compiler(model).assess(target, with_trade_off=False))
     except InputError:  # its state needs `fit` first
         return found
     if not other.fits:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import edgewise
+from edgewise.cli import samples
 from edgewise.errors import InputError
 from edgewise.files import check_output
 from edgewise.units import parse_shape
@@ -95,7 +96,8 @@ def load_alike(args: Namespace, path: Path) -> "edgewise.Model":
 
 def keywords(args: Namespace) -> dict[str, Any]:
     """For a command whose own flags are the keywords of its function."""
-    return {name: option for name, option in vars(args).items() if name not in _NOT_KEYWORDS}
+    others = (*_NOT_KEYWORDS, *samples.FEATURE_FLAGS)
+    return {name: option for name, option in vars(args).items() if name not in others} | samples.preprocessing(args)
 
 
 def check_page(args: Namespace) -> None:

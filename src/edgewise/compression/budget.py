@@ -15,6 +15,7 @@ from edgewise.assessment.standalone import Compiler
 from edgewise.compression.network import Network, name_of
 from edgewise.conversion.writer import written
 from edgewise.devices import Assessment, Toolchain
+from edgewise.devices.findings import FrontEndCost
 from edgewise.devices.target import EdgeTpuRuntime, MicroRuntime, XcoreRuntime
 from edgewise.graph import DType, Graph, Model
 from edgewise.quantization.assign_formats import assign_formats
@@ -45,6 +46,10 @@ class Cost:
     def of(cls, found: Assessment, macs: int) -> "Cost":
         return cls(found.flash_bytes, found.ram_bytes, found.latency_ms, macs)
 
+    def beside(self, front: FrontEndCost | None) -> "Cost":
+        added = (front.flash_bytes, front.ram_bytes, front.latency_ms or 0, 0) if front else (0, 0, 0, 0)
+        return Cost(*(own and own + more for own, more in zip(astuple(self), added, strict=True)))
+
     def shares_of(self, limits: "Cost") -> dict[str, float]:
         return {name: (getattr(self, name) or 0) / limit for name, limit in vars(limits).items() if limit}
 
@@ -60,7 +65,7 @@ class Budget:
     ) -> None:
         """`source` lends each form its labels and other metadata."""
         self.source, self.toolchain, self.standalone, target = source, toolchain, standalone, toolchain.target
-        self.limits = Cost(target.flash_limit, target.ram_limit, request.max_ms, max_macs)
+        self.limits = Cost(target.flash_limit, target.ram_limit, request.spare_ms, max_macs)
         dense = (node.operands[1].type for node in source.graph.nodes if isinstance(node.op, ops.Dense))
         was_whole = any(each.is_quantized and each.quantization and not each.quantization.per_channel for each in dense)
         self.per_tensor_dense = was_whole or isinstance(target.runtime, EdgeTpuRuntime)

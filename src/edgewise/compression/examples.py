@@ -51,7 +51,7 @@ class Examples:
         self.new_rows = functools.partial(Rows, files, folder)
         self.places: list[int] = []
         """Of each row, in the data set."""
-        self.skipped = 0
+        self.recordings, self.skipped = self.new_rows(), 0
         self.training = self.validation = self.test = np.zeros(0, int)
         self._stored: dict[Shape, list[Rows]] = {}
         self._waiting: dict[Shape, tuple[DataSet, Array]] = {}
@@ -60,12 +60,15 @@ class Examples:
         """The test samples first, and then others in a random order, until the deadline or the `most` tried."""
         data, rng, tried = self.data, np.random.default_rng(seed), 0
         labels = data.targets[0] if data.targets else np.zeros(len(data))
+        groups = np.arange(len(data)) if data.source.groups is None else data.source.groups
         if 0 < data.source.held_out < len(data):
             rest, test = np.split(np.arange(len(data)), [len(data) - data.source.held_out])
             test = rng.permutation(test)[: 10 * MOST_TESTED]
         else:
-            rest, test = split_rows(labels, min(TEST_SHARE, MOST_TESTED / max(len(data), 1)), seed)
-        others, checked = split_rows(labels[rest], min(VALIDATION_SHARE, MOST_VALIDATED / max(len(rest), 1)), seed)
+            rest, test = split_rows(labels, min(TEST_SHARE, MOST_TESTED / max(len(data), 1)), seed, groups)
+        others, checked = split_rows(
+            labels[rest], min(VALIDATION_SHARE, MOST_VALIDATED / max(len(rest), 1)), seed, groups[rest]
+        )
         stored, ends = self._store(data.values), list[int]()
         for part in (test, rest[checked], rng.permutation(rest[others])):
             for place in part.tolist():
@@ -74,6 +77,8 @@ class Examples:
                     break
                 report("Reading the samples", (tried := tried + 1) / len(data))
                 if self._put(data, place, stored, len(self.places)):
+                    if data.has_recordings:
+                        self.recordings.put(len(self.places), np.asarray(data.samples(place)))
                     self.places.append(place)
             ends.append(len(self.places))
         self.test, self.validation, self.training = np.split(np.arange(len(self.places)), ends[:2])

@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from edgewise.errors import located
 from edgewise.graph import Array, Model, Value
 from edgewise.progress import Progress
 from edgewise.training import defaults
-from edgewise.training.augmentation import Augmentation, is_one_picture
+from edgewise.training.augmentation import Augmentation, augmentation_for, is_one_picture
 from edgewise.training.losses import LOSSES, Loss
 from edgewise.training.outputs import trainable_outputs
 from edgewise.training.predicting import Predictor, Score, share_right
+from edgewise.training.sound_augmentation import SoundAugmentation
 from edgewise.verify.metrics import stored
 
 DISTILLATION = 0.5
@@ -42,16 +45,20 @@ class Lessons:
         ):
             self.loss = "mse"  # nothing says that its outputs are classes
         self.positions, self.losses = list(scores), [LOSSES[self.loss](y, graph.producers()) for y in scores.values()]
-        is_picture_to_scores = bool(examples.data.preprocessing) and self.losses[0].rows == 1 < self.losses[0].classes
-        self.has_classes = self.loss != "mse" or (not labels and is_picture_to_scores)
+        is_one_row = (
+            bool(examples.data.preprocessing or examples.data.has_recordings)
+            and self.losses[0].rows == 1 < self.losses[0].classes
+        )
+        self.has_classes = self.loss != "mse" or (not labels and is_one_row)
         self.augmentation: Sequence[str] = ()
+        self._augment: Augmentation | SoundAugmentation | None = None
         self._taught = [examples.new_rows() for _ in self.losses]
 
     @property
     def has_labels(self) -> bool:
         return bool(self._labels)
 
-    def prepare(self, file: Model, augment: Sequence[str] | None, report: Progress) -> None:
+    def prepare(self, file: Model, augment: Sequence[str] | None, noise: Path | None, report: Progress) -> None:
         """Runs the original on every sample. Without `augment`, it gets shifts, and flips if they change no class.
 
         It teaches in float, which is finer. The test samples get what its `file` really gives.
@@ -77,9 +84,13 @@ class Lessons:
             and not has_positions
         ):
             augment = ("shift", *["flip"] * self._ignores_flips())
+        if augment is None and self.examples.data.has_recordings and self.has_classes and not has_positions:
+            augment = ("shift",)
         with located(self.label):
-            Augmentation.of(augment or (), self._inputs, has_positions=has_positions)
-        self.augmentation = augment or ()
+            self._augment = augmentation_for(
+                augment or (), self.examples.data, self._inputs, has_positions=has_positions, noise=noise
+            )
+        self.augmentation = tuple(dict.fromkeys(self._augment.kinds)) if self._augment else ()
 
     def found(self, model: Predictor, inputs: Sequence[Array]) -> list[Array]:
         """Its outputs, as targets."""
@@ -113,12 +124,13 @@ class Lessons:
 
     def batches(self, inputs: Sequence[Value], size: int, among: Array) -> Iterator[tuple[list[Array], list[Array]]]:
         """Without end. The targets are in the outputs' shapes."""
-        augment = Augmentation.of(self.augmentation, inputs, has_positions=False)
+        augment = self._augment and replace(self._augment, input=inputs[0])
         orders = [_order(loss) for loss in self.losses]
         endless = itertools.chain.from_iterable(self.rng.permutation(among) for _ in itertools.count())
         while True:
             rows = np.fromiter(endless, int, size)
-            batch = self.examples.inputs(inputs, rows)
+            is_heard = isinstance(augment, SoundAugmentation)
+            batch = [self.examples.recordings[rows]] if is_heard else self.examples.inputs(inputs, rows)
             targets = [
                 wanted + (taught[rows] - wanted) * DISTILLATION
                 for wanted, taught in zip(self.wanted(rows), self._taught, strict=True)

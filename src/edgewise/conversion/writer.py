@@ -15,6 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgewise import formats, ops, passes
 from edgewise.errors import InputError, UnsupportedError
 from edgewise.formats import preprocessing
+from edgewise.formats.front_end import KEY as FRONT_END_KEY, front_end_of, with_front_end
 from edgewise.formats.labels import labels_of
 from edgewise.formats.metadata import entry_of
 from edgewise.formats.tflite.legalize import inexpressible, legalize_graph, with_narrow_positions
@@ -87,6 +88,10 @@ def written(source: Model, graph: Graph, format: str, *, keep_layout: bool, usag
 
         graph, inputs, outputs = relayout(planar(lower_recurrent(graph, ["unrolled"])), channels, tied, pieces)
     usage = replace(usage.transposed(dict(zip(names, outputs, strict=True))), resets=needs_resets(source, graph))
+    if front := front_end_of(source):
+        at = next(i for i in range(len(inputs)) if i not in tied)
+        long = [axis for axis, size in zip(inputs[at], graph.inputs[at].shape, strict=True) if size > 1]
+        source = with_front_end(source, replace(front, is_transposed=front.is_transposed != (long != sorted(long))))
     source = with_usage(source, usage)
     if format == "tflite":
         return Written(formats.encode(_as_tflite(source, graph)), graph, inputs, outputs, usage)
@@ -202,9 +207,7 @@ def _properties(model: Model) -> Mapping[str, str]:
         found.setdefault("labels", _listed(labels))
     if entry := preprocessing.carried(model):
         found[preprocessing.KEY] = entry
-    if entry := entry_of(model, USAGE_KEY):
-        found[USAGE_KEY] = entry
-    return found
+    return found | {key: entry for key in (USAGE_KEY, FRONT_END_KEY) if (entry := entry_of(model, key))}
 
 
 def _record(model: Model) -> ModelRecord:

@@ -1,5 +1,6 @@
 """A data set as a model takes it. Every command reads its data here, one sample at a time."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,10 @@ from edgewise.data.mapping import MappedArrays, raw_arrays
 from edgewise.data.naming import Use, paired
 from edgewise.data.pictures import as_stored, channel_axis, picture_type, resized_array, takes_pictures
 from edgewise.data.preprocessing import PixelFormat, Preprocessing
+from edgewise.data.recordings import Recordings, medium_of
+from edgewise.data.sound_files import as_pcm
 from edgewise.data.sources import Arrays, Pictures, Source, Validated
+from edgewise.data.spectrograms import features_of
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike
 from edgewise.graph import Array, Value
@@ -38,7 +42,7 @@ class DataSet:
         """That which the samples read so far have had."""
         self.is_beyond_white = False
         """A float picture went outside 0 to 1."""
-        self.notes: dict[str, None] = {}
+        self.notes = dict.fromkeys(source.notes)
         """Messages about how the data was interpreted."""
 
     def __len__(self) -> int:
@@ -60,9 +64,30 @@ class DataSet:
         arrays = [as_stored(array, value.type) for value, array in zip(self.values, reals, strict=True)]
         return [array if array.shape[:1] == (1,) else array[None] for array in arrays]
 
+    def samples(self, index: int) -> Array | None:
+        """What the front end reads, as [samples, channels]. None if the data holds the features themselves."""
+        if self.source.noun == "recording":
+            return self.source.samples(index)
+        return self._as_recording(arrays[0]) if (arrays := self.source.read(index)) else None
+
+    @functools.cached_property
+    def has_recordings(self) -> bool:
+        return self.source.noun == "recording" or bool(
+            self.format.front_end and len(self) and self.samples(0) is not None
+        )
+
+    def _as_recording(self, array: Array) -> Array | None:
+        """An array may hold a clip of sound, as int16 or from -1 to 1."""
+        front = self.format.front_end
+        if not (front and front.is_spectral and front.samples == array.size != self.values[0].type.size):
+            return None
+        return (as_pcm(array) if array.dtype.kind == "f" else array.astype(np.int16)).reshape(-1, 1)
+
     def _shaped(self, value: Value, array: Array) -> Array:
         if array.dtype.kind not in "biuf":
             raise InputError(f"it holds {array.dtype} where numbers are needed; save it as float32")
+        if (samples := self._as_recording(array)) is not None and (front := self.format.front_end):
+            return front.arranged(features_of(front, samples), value.type)
         own, wanted = array.squeeze(), squeezed(value.shape)
         if own.shape == wanted:
             return array.reshape(value.shape)
@@ -143,6 +168,12 @@ def open_data(
     with located(label):
         if path and expected:
             source = Arrays(given, targets)
+        elif path and (medium := medium_of(path)):
+            if (front := format.front_end) is None or len(inputs) != 1:
+                raise InputError(f"it holds recordings of {medium}, and the model has no front end; give --features")
+            if inputs[0].type.size != front.frames * front.features:
+                raise InputError(f"the model records {front.summary}, which do not fill its input; leave out --shape")
+            source = Recordings(path, inputs[0].type, front, format.stride, use)
         elif path and path.is_dir():
             if len(inputs) != 1:
                 raise InputError(f"this is a folder, but the model takes {len(inputs)} inputs; give an .npz")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgewise.data.front_ends import FrontEnd
 from edgewise.errors import InputError
 from edgewise.graph import Array, TensorType
 from edgewise.ops.qparams import Range, range_of
@@ -84,6 +85,9 @@ class PixelFormat:
     declared: str | None = None
     """The color space that a Core ML model states."""
     recorded: Preprocessing | None = None
+    front_end: FrontEnd | None = None
+    stride: int | None = None
+    """Between the windows of a recording."""
 
     @property
     def is_given(self) -> bool:

@@ -107,7 +107,7 @@ def open_samples(
     samples.notes, samples.constant, samples.preprocessing = [*found.notes], constant, found.preprocessing
     samples.pixels = found.preprocessing.range if found.preprocessing and not found.is_beyond_white else None
     if skipped := len(tried) - len(places):
-        samples.notes.append(f"skipped {plural(skipped, 'file')} that could not be read as a picture")
+        samples.notes.append(f"skipped {plural(skipped, 'file')} that could not be read as a {found.source.noun}")
     return samples
 
 

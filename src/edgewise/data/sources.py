@@ -3,7 +3,8 @@
 import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,11 @@ class Source(ABC):
     """The folder or array that was chosen, where there were several."""
     are_pictures = False
     """Its arrays hold levels from 0 to 255, at the model's size."""
+    noun = "picture"
+    """What a file that is skipped did not hold."""
+    groups: Array | None = None
+    """Samples with the same number are parts of one recording, and must stay on one side of a split."""
+    notes: Sequence[str] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -39,51 +45,78 @@ class Source(ABC):
     def name(self, index: int) -> str:
         return f"sample {index}"
 
+    def samples(self, index: int) -> Array | None:
+        """What its front end reads, if it is a recording."""
+        return None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files of class folders, perhaps under train, val and test; or unlabeled files, or a single one."""
+
+    folder: Path
+    paths: list[Path]
+    classes: Sequence[str] = ()
+    labels: Array = field(default_factory=lambda: np.zeros(0, int))
+    """For each file, if there are classes. -1 is for a file in no class folder."""
+    held_out: int = 0
+    split: str | None = None
+
+    @classmethod
+    def of(cls, folder: Path, use: Use, is_sample: Callable[[Path], bool]) -> "Listing":
+        """A folder with no sample is no class."""
+        if not folder.is_dir():
+            return cls(folder, [folder])
+        entries, split = _entries(folder), None
+        parts = every = [entries]
+        if splits := _splits(_classes(entries, is_sample)):
+            listed = {split: _entries(folder / name) for split, name in splits.items()}
+            chosen = chosen_splits(splits, use)
+            parts, every, split = [listed[split] for split in chosen], [*listed.values()], splits[chosen[0]]
+        classes = sorted({name for each in every for name in _classes(each, is_sample)})
+        if splits and not _classes(parts[0], is_sample):  # as a competition's test pictures have no labels
+            classes = []
+        numbers = {name: number for number, name in enumerate(classes)}
+        labels = [numbers.get(entry.name, -1) for part in parts for entry, files in part.items() for _ in files]
+        paths = [path for part in parts for files in part.values() for path in files]
+        held_out = sum(len(files) for part in parts[1:] for files in part.values())
+        return cls(folder, paths, classes, np.array(labels, int), held_out, split)
+
+    def name(self, index: int) -> str:
+        path = self.paths[index]
+        return path.name if path == self.folder else path.relative_to(self.folder).as_posix()
+
 
 class Pictures(Source):
-    """Class folders, perhaps under train, val and test; or unlabeled pictures. A folder with no picture is no class."""
-
     are_pictures = True
 
     def __init__(self, folder: Path, tensor: TensorType, colors: str | None, use: Use) -> None:
         if not takes_pictures(tensor):
-            raise InputError(f"a folder must hold pictures, but the model takes {tensor}; give an .npz")
-        self._folder, self._tensor, self._colors = folder, tensor, colors
-        entries = _entries(folder)
-        parts = every = [entries]
-        if splits := _splits(_classes(entries)):
-            listed = {split: _entries(folder / name) for split, name in splits.items()}
-            chosen = chosen_splits(splits, use)
-            parts, every, self.split = [listed[split] for split in chosen], [*listed.values()], splits[chosen[0]]
-        self.classes = sorted({name for each in every for name in _classes(each)})
-        self._paths = [path for part in parts for files in part.values() for path in files]
-        self.held_out = sum(len(files) for part in parts[1:] for files in part.values())
-        if splits and not _classes(parts[0]):  # as a competition's test pictures have no labels
-            self.classes = []
-        if self.classes:
-            numbers = {name: number for number, name in enumerate(self.classes)}
-            rows = [numbers.get(entry.name, -1) for part in parts for entry, files in part.items() for _ in files]
-            self.targets = [np.array(rows)]
+            raise InputError(f"a folder must hold pictures or recordings, but the model takes {tensor}; give an .npz")
+        self._tensor, self._colors, self._listing = tensor, colors, Listing.of(folder, use, looks_like_picture)
+        self.classes, self.held_out, self.split = self._listing.classes, self._listing.held_out, self._listing.split
+        self.targets = [self._listing.labels] if self.classes else ()
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._listing.paths)
 
     def read(self, index: int) -> list[Array] | None:
         with contextlib.suppress(InputError):
             if not self.targets or self.targets[0][index] >= 0:
-                return [picture_levels(read_file(self._paths[index], MAX_PICTURE_BYTES), self._tensor, self._colors)]
+                content = read_file(self._listing.paths[index], MAX_PICTURE_BYTES)
+                return [picture_levels(content, self._tensor, self._colors)]
         return None
 
     def name(self, index: int) -> str:
-        return self._paths[index].relative_to(self._folder).as_posix()
+        return self._listing.name(index)
 
 
 def _entries(folder: Path) -> dict[Path, list[Path]]:
     return {path: files_under(path) if path.is_dir() else [path] for path in _visible(folder)}
 
 
-def _classes(entries: Mapping[Path, Sequence[Path]]) -> list[str]:
-    return [path.name for path, files in entries.items() if path.is_dir() and any(map(looks_like_picture, files))]
+def _classes(entries: Mapping[Path, Sequence[Path]], is_sample: Callable[[Path], bool]) -> list[str]:
+    return [path.name for path, files in entries.items() if path.is_dir() and any(map(is_sample, files))]
 
 
 def _splits(folders: Sequence[str]) -> dict[Split, str]:
@@ -102,7 +135,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in ("__MACOSX", "_background_noise_")  # the latter is Speech Commands'
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -165,6 +198,7 @@ class Validated(Source):
             raise InputError("it is not saved or labeled as the training data is; give both in the same form")
         if unknown := [name for name in other.classes if name not in own.classes]:
             raise InputError(f"the training data has no class '{unknown[0]}'; name the classes alike in both")
+        self.noun, self.notes = own.noun, [*own.notes, *other.notes]
         numbers = np.array([*map(own.classes.index, other.classes), -1])
         theirs = [numbers[other.targets[0]]] if other.classes else other.targets
         self.targets = [np.concatenate([a[: self._count], b]) for a, b in zip(own.targets, theirs, strict=True)]
@@ -174,6 +208,9 @@ class Validated(Source):
 
     def read(self, index: int) -> list[Array] | None:
         return self._own.read(index) if index < self._count else self._other.read(index - self._count)
+
+    def samples(self, index: int) -> Array | None:
+        return self._own.samples(index) if index < self._count else self._other.samples(index - self._count)
 
     def name(self, index: int) -> str:
         return self._own.name(index) if index < self._count else f"validation {self._other.name(index - self._count)}"

@@ -1,4 +1,4 @@
-"""The reader of every CSV input, as programs write it and as spreadsheets save it in any locale."""
+"""Small CSV tables and their numbers, as programs write it and as spreadsheets save it in any locale."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from edgewise.errors import InputError, located
 from edgewise.files import as_text, read_file
 
-_TOTALS = ("total", "totals", "sum", "grand total")
+TOTALS = ("total", "totals", "sum", "grand total")
 _NUMBER = re.compile(r"\+?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<by>[., '\u00a0\u202f])\d{3}((?P=by)\d{3})*((?!(?P=by))[.,]\d+)?", re.ASCII)
 
@@ -33,7 +33,7 @@ def read_times(path: Path, key: str, max_bytes: int) -> list[TimeRow]:
         if content.startswith((b"PK", b"\xd0\xcf")):
             raise InputError("this is a workbook; save the sheet as CSV")
         rows = dict(_rows(as_text(content), key))
-        mark, times = _decimal_mark((line, cells["ms"]) for line, cells in rows.items()), []
+        mark, times = decimal_mark((line, cells["ms"]) for line, cells in rows.items()), []
         for line, cells in rows.items():
             with located(f"line {line}"):
                 times.append(TimeRow(line, cells, _milliseconds(cells["ms"], mark)))
@@ -51,14 +51,25 @@ def read_numbers(text: str) -> list[float]:
     rows = [(line, cells) for line, cells in rows if cells and not cells[0].startswith("#")]
     body = itertools.dropwhile(lambda row: not any(_NUMBER.fullmatch(cell.lstrip("-")) for cell in row[1]), rows)
     cells = [(line, cell) for line, row in body for cell in row]
-    mark, numbers = _decimal_mark((line, cell.removeprefix("-")) for line, cell in cells), []
+    mark, numbers = decimal_mark((line, cell.removeprefix("-")) for line, cell in cells), []
     for line, cell in cells:
-        try:
-            number = _milliseconds(cell.removeprefix("-"), mark)
-        except InputError:
-            raise InputError(f"line {line}: '{cell}' is not a number; put one number in each cell") from None
-        numbers.append(-number if cell.startswith("-") else number)
+        if math.isnan(number := signed_number(cell, mark)):
+            raise InputError(f"line {line}: '{cell}' is not a number; put one number in each cell")
+        numbers.append(number)
     return numbers
+
+
+def is_number(cell: str) -> bool:
+    unsigned = cell.lstrip("-\u2212")
+    return bool(_NUMBER.fullmatch(unsigned) or _GROUPED.fullmatch(unsigned))
+
+
+def signed_number(cell: str, mark: str) -> float:
+    """NaN if it is none."""
+    try:
+        return -_milliseconds(cell[1:], mark) if cell.startswith(("-", "\u2212")) else _milliseconds(cell, mark)
+    except InputError:
+        return math.nan
 
 
 def _rows(text: str, key: str) -> list[tuple[int, Cells]]:
@@ -85,14 +96,14 @@ def _body(header: list[str], key: str, table: Iterable[tuple[int, list[str]]]) -
         if not any(cells) or cells[0].startswith("#") or [cell.casefold() for cell in cells] == header:
             continue
         named = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-        if named[key].casefold().rstrip(":") in _TOTALS:
+        if named[key].casefold().rstrip(":") in TOTALS:
             continue
         if any(cell.isdigit() for cell in cells[titled:]):
             raise InputError(f"line {line} has more cells than the header; quote decimal commas, or use points")
         yield line, named
 
 
-def _decimal_mark(times: Iterable[tuple[int, str]]) -> str:
+def decimal_mark(times: Iterable[tuple[int, str]]) -> str:
     """Point or comma, going by the times in which it cannot be a thousands separator. Each has its line."""
     marked = [(line, ms, marks) for line, ms in times if (marks := re.findall("[.,]", ms))]
     sure = {

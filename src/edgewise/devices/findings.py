@@ -205,6 +205,17 @@ class Compiled:
 
 
 @dataclass(frozen=True)
+class FrontEndCost:
+    """Estimates, for live input. The time is that of all the frames of one window."""
+
+    summary: str
+    ram_bytes: int
+    flash_bytes: int
+    instructions: int
+    latency_ms: float | None
+
+
+@dataclass(frozen=True)
 class Assessment:
     name: str
     runtime: str
@@ -267,6 +278,8 @@ class Assessment:
     """For the --intermediate_tensors of Coral's compiler."""
     compiled: Compiled | None = None
     latency_limit_ms: float | None = None
+    front_end: FrontEndCost | None = None
+    """It is part of `ram_bytes`, `flash_bytes` and `latency_ms`."""
     blocks: tuple[Block, ...] = field(default=(), repr=False)
 
     @property

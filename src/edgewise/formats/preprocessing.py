@@ -4,9 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
+from edgewise.data.front_ends import Features, length_of
 from edgewise.data.preprocessing import PixelFormat, Pixels, Preprocessing as Preprocessing
 from edgewise.errors import InputError, ModelError
 from edgewise.formats.colors import colors_of
+from edgewise.formats.front_end import front_end_of
 from edgewise.formats.metadata import entry_of, with_entry
 from edgewise.graph import Model
 
@@ -34,9 +36,12 @@ def pixel_format(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: Features | str | None = None,
 ) -> PixelFormat:
     """A command's flags, with what the model says. Flags also stand in for a record that cannot be read."""
-    given = PixelFormat(pixels, mean, std, bgr, colors_of(model))
+    given = PixelFormat(pixels, mean, std, bgr, colors_of(model), front_end=(front := front_end_of(model)))
+    if front and isinstance(features, Features):
+        given = replace(given, stride=length_of(features.stride, front.sample_rate, "--stride"))
     try:
         return replace(given, recorded=recorded(model))
     except ModelError:

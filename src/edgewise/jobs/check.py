@@ -22,10 +22,12 @@ from edgewise.devices import Arrangement, Assessment
 from edgewise.devices.placement.evidence import CompiledFile, CoralLog, Evidence
 from edgewise.devices.target import EdgeTpuRuntime, MicroRuntime
 from edgewise.devices.toolchains import is_about
-from edgewise.errors import InputError, located
+from edgewise.errors import InputError, UnsupportedError, located
 from edgewise.files import PathLike, as_text, read_file
 from edgewise.formats import tflite
+from edgewise.formats.firmware import feature_code
 from edgewise.graph import Model, Node, Source
+from edgewise.jobs.front_ends import listening
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.jobs.targets import resolve
 from edgewise.ops.semantics import graph_macs
@@ -144,6 +146,8 @@ def check(
         )
         raise InputError(f"--standalone does not go with --verify, --evidence or --together; {remedy}")
     model = as_model(model)
+    with contextlib.suppress(UnsupportedError):  # an STFT that stays is then named as an obstacle
+        model = listening(model)
     require_sizes(model)
     named = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
     seen = None if evidence is None else _read_evidence(Path(evidence), model)
@@ -156,7 +160,9 @@ def check(
         raise InputError(
             f"--verify {'replaces --evidence' if seen else 'runs one toolchain for each target'}; {remedy}"
         )
-    requests = [Request(each, ram, flash, max_latency) for each in named or devices.built_in_names()]
+    with located(model.label):
+        code = feature_code(model)
+    requests = [Request(each, ram, flash, max_latency, code) for each in named or devices.built_in_names()]
     if standalone and not named:
         requests = [
             each for each in requests if isinstance((it := each.resolve()).runtime, MicroRuntime) and it.is_device

@@ -15,6 +15,7 @@ from edgewise.accuracy.pairing import input_links, pair
 from edgewise.conversion.converter import prepared_graph
 from edgewise.data.datasets import Data
 from edgewise.data.dumps import read_dump
+from edgewise.data.front_ends import Features
 from edgewise.data.preprocessing import PixelFormat, Pixels
 from edgewise.data.samples import Samples, made_up, open_samples
 from edgewise.data.streams import FedBack, Run, open_frames, replayed
@@ -22,10 +23,12 @@ from edgewise.engine.engine import checked_threads
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike
 from edgewise.formats import as_written
+from edgewise.formats.front_end import front_end_of
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import State, links_of, with_state
 from edgewise.formats.usage import noting, usage_of
 from edgewise.graph import Array, Graph, Model, Value
+from edgewise.jobs.front_ends import FeaturesLike, has_spectrogram, listening, recording, turned
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.progress import Progress
 from edgewise.quantization.calibration import watcher
@@ -77,6 +80,7 @@ def compare(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
     threads: int | None = None,
     progress: Progress = lambda *_: None,
 ) -> CompareResult:
@@ -89,7 +93,12 @@ def compare(
     if (other is None) == (dump is None):
         raise InputError("compare needs exactly one other side; name either a second model or a --dump")
     first = with_state(_positioned(reference), state)
-    given = pixel_format(first, pixels, mean, std, bgr)
+    other = None if other is None else as_model(other)
+    if other and (front := front_end_of(other)):  # the float original often has no record
+        first = listening(first, Features(sample_rate=front.sample_rate)) if has_spectrogram(first) else first
+        first = first if front_end_of(first) else recording(first, turned(front, other, first))
+    first = listening(first, features, data)
+    given = pixel_format(first, pixels, mean, std, bgr, features)
     given.require_data(data)
     if (limit := tolerance) is not None and not 0 <= limit < math.inf:
         raise InputError(f"the tolerance cannot be {limit}; give one such as 5% or 0.05")

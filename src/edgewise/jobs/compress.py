@@ -29,11 +29,13 @@ from edgewise.devices import Assessment
 from edgewise.engine.engine import checked_threads
 from edgewise.errors import InputError, UnsupportedError, located
 from edgewise.files import PathLike, check_output
+from edgewise.formats.firmware import feature_code
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import links_of
-from edgewise.graph import Array, Model, Shape, Value
+from edgewise.graph import Array, DType, Model, Shape, TensorType, Value
 from edgewise.jobs.check import check
 from edgewise.jobs.fit import fit
+from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model, load
 from edgewise.jobs.targets import resolve
 from edgewise.passes.fix_shapes import require_sizes
@@ -111,10 +113,12 @@ def compress(
     standalone: bool = False,
     methods: Sequence[str] = METHODS,
     augment: Sequence[str] | None = None,
+    noise: PathLike | None = None,
     pixels: Pixels = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
     time: float | str = 300,
     seed: int = 0,
     threads: int | None = None,
@@ -133,15 +137,18 @@ def compress(
     least = None if min_accuracy is None else parse_share(min_accuracy, "--min-accuracy")
     kinds, allowed = None if augment is None else kinds_named(augment), methods_named(methods)
     require_within("seed", seed, 0)
-    original, toolchain = as_model(model), devices.toolchain_for(resolve(request.resolve()))
+    original = listening(as_model(model), features, data)
     inputs = original.path, *(Path(each) for each in (target, data) if isinstance(each, str | os.PathLike))
     formats.check_suffix(Model(()), path)
     check_output(path, *inputs)
     checkpoints.check_path(saved_at, path, inputs, resumes=resume)
     source, label = _as_tflite(original), original.label
     with located(label):
-        given = pixel_format(source, pixels, mean, std, bgr)
-        network = Network.of(for_one_sample(source.graph))
+        given = pixel_format(source, pixels, mean, std, bgr, features)
+        network, code = Network.of(for_one_sample(source.graph)), feature_code(source)
+    if code:  # for the input that it will have
+        request = request._replace(features=replace(code, tensor=TensorType(DType.INT8, code.tensor.shape)))
+    toolchain = devices.toolchain_for(resolve(request.resolve()))
     with ExitStack() as stack:
         # NumPy's idle threads would spin, and hold up the engine's.
         stack.enter_context(threadpoolctl.threadpool_limits(1))
@@ -153,10 +160,12 @@ def compress(
         limit = None if max_macs is None else parse_count(max_macs, "--max-macs")
         budget = Budget(source, request, toolchain, limit, standalone=standalone)
         before = _form_of(source, request, standalone=standalone)
-        result = CompressResult(label, toolchain.target.name, budget.limits, least, before, before)
+        result = CompressResult(
+            label, toolchain.target.name, budget.limits.beside(request.front_end), least, before, before
+        )
         with located(label):
             if smallest := _out_of_reach(network, budget, allowed):
-                return replace(result, after=smallest)
+                return replace(result, after=replace(smallest, cost=smallest.cost.beside(request.front_end)))
         run = {"command": "compress", "model": checkpoints.digest(n.operands[1].array for n in network.layers.values())}
         run |= {"data set": checkpoints.digest([np.array(len(examples.data)), *labels, *_first(examples.data)])}
         settings = {"target": result.target, "budget": asdict(budget.limits), "least_accuracy": least, "seed": seed}
@@ -168,7 +177,12 @@ def compress(
                 lessons = Lessons(network, examples, labels, label, seed, checked_threads(threads))
                 if least and not lessons.has_classes:
                     raise InputError("its outputs are not classes, so it has no accuracy; leave out --min-accuracy")
-            lessons.prepare(source, reading.augmentation if reading and kinds is None else kinds, progress)
+            lessons.prepare(
+                source,
+                reading.augmentation if reading and kinds is None else kinds,
+                Path(noise) if noise else None,
+                progress,
+            )
             state.seconds, read = state.seconds or clock.monotonic() - start, Reading(tried, [*lessons.augmentation])
 
             def save(made: Callable[[], Network], is_urgent: bool) -> None:
@@ -194,7 +208,7 @@ def compress(
         output=path,
         assessment=fitted.after,
         layers=tuple(layer_changes(source, network, quantized)),
-        trials=tuple(state.trials),
+        trials=tuple(replace(each, cost=each.cost.beside(request.front_end)) for each in state.trials),
         has_labels=lessons.has_labels,
         training_samples=len(examples.training),
         validation_samples=len(examples.validation),
@@ -275,7 +289,7 @@ def _tested(form: Form, model: Model, lessons: Lessons) -> Form:
 def _warnings(result: CompressResult, examples: Examples, tried: int, seconds: float, *, is_cut: bool) -> Iterator[str]:
     yield from examples.data.notes
     if examples.skipped:
-        yield f"skipped {plural(examples.skipped, 'file')} that held no picture of a class"
+        yield f"skipped {plural(examples.skipped, 'file')} that held no {examples.data.source.noun} of a class"
     if tried < len(examples.data):
         yield f"only {tried:,} of the {len(examples.data):,} samples could be read in time; a longer --time uses more"
     if result.seconds > 1.1 * seconds:

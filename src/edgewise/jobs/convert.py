@@ -8,6 +8,7 @@ from edgewise.conversion.writer import format_named_by
 from edgewise.data.preprocessing import PixelFormat, Pixels
 from edgewise.files import PathLike, check_output, write_file
 from edgewise.formats.preprocessing import pixel_format
+from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.passes.recurrence import forms_named
 from edgewise.units import parse_tolerance
@@ -24,6 +25,7 @@ def convert(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
 ) -> Conversion:
     """Write the model as TFLite or ONNX, whichever `output`'s suffix names, after verifying it against the source.
 
@@ -35,6 +37,7 @@ def convert(
     source, path = as_model(model), Path(output)
     format, limit = format_named_by(path), parse_tolerance(tolerance)
     check_output(path, source.path)
+    source = listening(source, features) if features or format == "tflite" else source
     given = pixel_format(source, pixels, mean, std, bgr) if PixelFormat(pixels, mean, std, bgr).is_given else None
     content, result = converted(
         source, format, path, keep_layout=keep_layout, tolerance=limit, given=given, forms=forms_named(recurrent)

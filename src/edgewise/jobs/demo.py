@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal, overload
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from edgewise.graph import Array, DType, Model, Quantization, Value
 from edgewise.jobs.check import CheckReport, check
 from edgewise.jobs.fit import FitResult, fit
 from edgewise.jobs.load import save
+
+if TYPE_CHECKING:
+    from edgewise.jobs.demo_audio import AudioDemoResult
 
 TARGET, RAM = "rp2350", "64KiB"
 _BLOCKS = ((1, 16), (2, 32), (1, 32), (2, 64), (2, 64))
@@ -24,8 +28,21 @@ class DemoResult:
     fitted: FitResult
 
 
-def demo(folder: PathLike = "edgewise-demo") -> DemoResult:
-    """Build a network, and take it through `check` and `fit`. Both files are left in `folder`."""
+@overload
+def demo(folder: PathLike = ..., *, kind: Literal["vision"] = ...) -> DemoResult: ...
+@overload
+def demo(folder: PathLike = ..., *, kind: Literal["audio"]) -> "AudioDemoResult": ...
+def demo(folder: PathLike = "edgewise-demo", *, kind: str = "vision") -> "DemoResult | AudioDemoResult":
+    """Build a network, and take it through `check` and `fit`. Both files are left in `folder`.
+
+    The `kind` "audio" makes recordings instead, trains a network on them, and exports it as firmware.
+    """
+    if kind == "audio":
+        from edgewise.jobs.demo_audio import demo_audio
+
+        return demo_audio(Path(folder))
+    if kind != "vision":
+        raise InputError(f"there is no demo '{kind}'; choose vision or audio")
     path = Path(folder) / "demo.tflite"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

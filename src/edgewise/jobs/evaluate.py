@@ -1,7 +1,7 @@
 """How accurate is a model on labeled data?"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,12 +10,15 @@ import numpy as np
 from edgewise import ops
 from edgewise.accuracy.detectors import DetectorTrial
 from edgewise.accuracy.scoring import Evaluation, Scorer
+from edgewise.accuracy.spotting import Event, Spotter, Spotting, keywords_among, read_events, spotted
 from edgewise.accuracy.tasks import TASKS, Task, class_numbers, reading_of
 from edgewise.conversion.converter import with_scaled_ends
 from edgewise.data.arrays import squeezed
 from edgewise.data.boxes import has_boxes, read_boxes
 from edgewise.data.datasets import Data, DataSet, open_data
 from edgewise.data.preprocessing import Pixels
+from edgewise.data.recordings import medium_of
+from edgewise.data.sources import Listing
 from edgewise.data.streams import fed
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, read_file
@@ -24,6 +27,7 @@ from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import State, with_state
 from edgewise.formats.usage import usage_of
 from edgewise.graph import DType, Graph, Model, Value
+from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.passes.inline import inline
@@ -49,6 +53,8 @@ class EvaluateResult:
     min_accuracy: float | None
     models: tuple[Evaluation, ...]
     warnings: tuple[str, ...]
+    spotting: tuple[Spotting, ...] = ()
+    """For long recordings, in the place of `models`."""
 
     @property
     def passes(self) -> bool:
@@ -64,11 +70,14 @@ def evaluate(
     labels: PathLike | None = None,
     task: Task | None = None,
     head: str | None = None,
+    events: PathLike | None = None,
+    keywords: Sequence[str] = (),
     state: State = None,
     pixels: Pixels = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
     threads: int | None = None,
     progress: Progress = lambda *_: None,
 ) -> EvaluateResult:
@@ -78,6 +87,8 @@ def evaluate(
     `task` is found from the shapes by default. `head` names the output to judge, in a model that has several.
     A detector takes a folder with YOLO's labels, or COCO's JSON, and its accuracy is the mAP. `state` maps each input
     that is the last run's output to that output, and the samples are then frames in order of time.
+    Sound that is in no class folder is searched for the `keywords`. `events` is a label track of when they were said;
+    by default, each recording's .txt file.
     """
     least = None if min_accuracy is None else parse_share(min_accuracy, "--min-accuracy")
     if task not in (None, *TASKS):
@@ -89,7 +100,18 @@ def evaluate(
     path = Path(data) if isinstance(data, str | os.PathLike) else None
     for model in loaded:
         require_sizes(model)
-    if path and task in (None, "detection") and (task or has_boxes(path)):
+    if path and task is None and (sounds := _unlabeled_sounds(path)):
+        if least is not None:
+            raise InputError(
+                f"{path}: long recordings have false accepts and misses, and no accuracy; drop --min-accuracy"
+            )
+        tracks = _tracks(sounds, None if events is None else Path(events))
+        listeners = [listening(with_state(each, state), features, path) for each in loaded]
+        heard = tuple(_spotting(each, tracks, features, names, keywords, head, threads, progress) for each in listeners)
+        return EvaluateResult(None, len(sounds), str(path), None, None, (), (), heard)
+    if events or keywords:
+        raise InputError("--events and --keyword are for sound that is in no class folder; leave them out")
+    if path and task in (None, "detection") and not medium_of(path) and (task or has_boxes(path)):
         boxes = read_boxes(path)
         detectors = [
             DetectorTrial(
@@ -102,11 +124,13 @@ def evaluate(
             scores[0].accuracy, scores[0].samples, str(path), boxes.split, least, scores, (*dict.fromkeys(notes),)
         )
     trials = []
-    for model in (with_state(each, state) for each in loaded):  # all are checked before any is run
+    for model in (
+        listening(with_state(each, state), features, data) for each in loaded
+    ):  # all are checked before any is run
         predictor = Predictor(_as_its_source(model), threads)
         with located(model.label):
             output = _judged_output(predictor, head)
-        given = pixel_format(model, pixels, mean, std, bgr)
+        given = pixel_format(model, pixels, mean, std, bgr, features)
         inputs, aliases = fed(predictor.graph.inputs, predictor.links, model.input_aliases)
         samples = open_data(data, inputs, [output], given, use="evaluate", aliases=aliases)
         with located(samples.label):
@@ -126,6 +150,47 @@ def evaluate(
     return EvaluateResult(
         found[0].accuracy, found[0].samples, first.label, first.source.split, least, found, (*warnings,)
     )
+
+
+def _unlabeled_sounds(path: Path) -> list[Path]:
+    if medium_of(path) != "sound":
+        return []
+    with located(path):
+        listing = Listing.of(path, "evaluate", lambda file: medium_of(file) == "sound")
+    return [] if listing.classes else [file for file in listing.paths if medium_of(file) == "sound"]
+
+
+def _tracks(sounds: Sequence[Path], events: Path | None) -> dict[Path, list[Event]]:
+    if events and len(sounds) > 1:
+        raise InputError(f"{events}: these are one recording's events; put each one's beside it, as a .txt file")
+    beside = {sound: events or sound.with_suffix(".txt") for sound in sounds}
+    return {sound: read_events(track) if events or track.exists() else [] for sound, track in beside.items()}
+
+
+def _spotting(
+    model: Model,
+    tracks: Mapping[Path, Sequence[Event]],
+    features: FeaturesLike,
+    names: list[str] | None,
+    keywords: Sequence[str],
+    head: str | None,
+    threads: int | None,
+    progress: Progress,
+) -> Spotting:
+    predictor, given = Predictor(_as_its_source(model), threads), pixel_format(model, features=features)
+    assert given.front_end
+    with located(model.label):
+        output = _judged_output(predictor, head)
+        if names and len(names) != output.type.size:
+            raise InputError(
+                f"--labels names {len(names)} classes, but it has {output.type.size}; give a line for each"
+            )
+        classes = names or labels_of(model, output.type.size) or [*map(str, range(output.type.size))]
+        asked = [keywords] if isinstance(keywords, str) else keywords
+        wanted = keywords_among(classes, asked, [each for track in tracks.values() for each in track])
+        single = replace(predictor.model, graphs=(predictor.graph, *predictor.model.graphs[1:]))
+        spotter = Spotter(single, given.front_end, output, given.stride, threads)
+    return spotted(spotter, tracks, wanted, progress)
 
 
 def _as_its_source(model: Model) -> Model:
@@ -195,7 +260,7 @@ class _Trial:
                         output = self.predictor.next_frame(inputs)[self.position].squeeze()
                         self.scorer.add(name, output, np.asarray(self.targets[index]).squeeze())
             if skipped := len(samples) - self.scorer.samples:
-                samples.notes[f"skipped {plural(skipped, 'file')} that held no picture of a class"] = None
+                samples.notes[f"skipped {plural(skipped, 'file')} that held no {samples.source.noun} of a class"] = None
             return self.scorer.result(label, samples.preprocessing)
 
 

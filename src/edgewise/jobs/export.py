@@ -31,8 +31,10 @@ from edgewise.jobs.firmware import (
     decoder_of,
     first_sample,
     is_ours,
+    on_front_end,
     pixel_tables,
 )
+from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.jobs.standalone import Options, export_standalone
 from edgewise.units import align
@@ -59,6 +61,7 @@ def export(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
     standalone: bool = False,
     portable: bool = False,
     smallest: bool = False,
@@ -76,14 +79,16 @@ def export(
     `smallest`, and kernels for the target's core, or `portable` ones. With `feed_rows` a callback gives the picture a
     row at a time. `arduino` adds a library for that IDE, and `verify` builds the files and runs them under QEMU.
     """
-    request, folder = Request(target, ram, flash), Path(output)
-    device, original = request.resolve(), with_state(as_written(as_model(model))[0], state)
+    folder, original = Path(output), listening(with_state(as_written(as_model(model))[0], state), features, data)
+    with located(original.label):
+        request = Request(target, ram, flash, features=firmware.feature_code(original))
+    device = request.resolve()
     stem = firmware.identifier(name or (original.path.name.split(".")[0] if original.path else original.graph.name))
     options = Options(portable, smallest, feed_rows, arduino, verify)
     if standalone and compiled is not None:
         raise InputError("--compiled is for an Ethos-U under TFLite Micro, and --standalone has no runtime; drop one")
     if standalone:
-        given = pixel_format(original, pixels, mean, std, bgr)
+        given = pixel_format(original, pixels, mean, std, bgr, features)
         return export_standalone(original, request, folder, stem, data, given, options)
     require_standalone(**vars(options))
     if original.format != "tflite":
@@ -91,7 +96,7 @@ def export(
             f"{original.label}: this is {formats.TITLES[original.format]}, and TFLite Micro takes TFLite; "
             "give it to `edgewise fit` first"
         )
-    given = pixel_format(original, pixels, mean, std, bgr)
+    given = pixel_format(original, pixels, mean, std, bgr, features)
     shipped, source = as_written(original if compiled is None else as_model(compiled))
     cmake_file, remarks = cmake_file_for(folder, stem)
     names = [*firmware.file_names(stem), cmake_file]
@@ -124,6 +129,7 @@ def export(
         links=links,
         resets=usage.resets,
         decoder=decoder,
+        features=request.features,
     )
     with located(shipped.label):
         files = firmware.sources(package, cmake_file)
@@ -153,6 +159,7 @@ def export(
             *(() if calls else [each for each in found.warnings if each != RESET_WARNING]),
             *about_pixels,
             *about_test,
+            *on_front_end(request.features),
             *remarks,
         ),
         fast_bytes=package.fast_bytes,
@@ -160,6 +167,7 @@ def export(
         state=usage.state,
         state_bytes=held,
         detector=decoder.head.family if decoder else None,
+        front_end=request.front_end,
     )
 
 
@@ -223,10 +231,10 @@ def _self_test(model: Model, data: Data | None, given: PixelFormat) -> tuple[fir
         return None, ("there is no self-test; for one, export the file that Vela was given, with --compiled",)
     if any(isinstance(node.op, ops.CircularBuffer) for node in graph.nodes):
         return None, ("there is no self-test, since this model gives no output until it has had several inputs",)
-    inputs, interpreter = first_sample(model, data, given), ops.Interpreter()
+    (inputs, samples), interpreter = first_sample(model, data, given), ops.Interpreter()
     try:
         first = interpreter.run(graph, inputs)
         second = first if usage_of(model).resets else interpreter.run(graph, inputs)
     except UnsupportedError as error:
         return None, (f"there is no self-test, since edgewise cannot run {error}",)
-    return firmware.SelfTest(inputs, first, second), ()
+    return firmware.SelfTest(inputs, first, second, samples), ()

@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from edgewise.conversion.converter import Port
-from edgewise.data.datasets import Data
+from edgewise.data.datasets import Data, open_data
+from edgewise.data.front_ends import FrontEnd
 from edgewise.data.preprocessing import PixelFormat
 from edgewise.data.samples import made_up
+from edgewise.data.sound_files import as_pcm
+from edgewise.data.spectrograms import features_of
 from edgewise.data.streams import open_frames
 from edgewise.detection.recognition import recognize
 from edgewise.devices import Assessment
+from edgewise.devices.findings import FrontEndCost
 from edgewise.errors import InputError
 from edgewise.files import check_folder
 from edgewise.formats import firmware
@@ -65,6 +71,8 @@ class ExportResult:
     """Of one run. These three, and those that follow, are for standalone firmware."""
     standalone: Assessment | None = None
     proof: Proved | None = None
+    front_end: FrontEndCost | None = None
+    """What `NAME_features()` computes, and what it takes besides the figures above."""
 
 
 def decoder_of(model: Model) -> firmware.Decoder | None:
@@ -82,10 +90,34 @@ def pixel_tables(model: Model, given: PixelFormat) -> tuple[firmware.PixelTables
     return None, ("there is no preprocessing function, since the model's input is not one picture",)
 
 
-def first_sample(model: Model, data: Data | None, given: PixelFormat) -> list[Array]:
-    inputs = model.graph.inputs
-    samples = made_up(inputs, 1) if data is None else open_frames(data, inputs, links_of(model), given, 8, {})
-    return [stored(array, value.type) for value, array in zip(inputs, samples[0], strict=True)]
+def first_sample(model: Model, data: Data | None, given: PixelFormat) -> tuple[list[Array], Array | None]:
+    """Its inputs; and what the front end makes one of them from, if there is one."""
+    inputs, code = model.graph.inputs, firmware.feature_code(model)
+    frames = made_up(inputs, 1) if data is None else open_frames(data, inputs, links_of(model), given, 8, {})
+    reals, samples = [*frames[0]], None
+    if code:
+        found = None if data is None else open_data(data, [inputs[code.position]], [], given, use="calibrate")
+        windows = (found.samples(i) for i in range(len(found))) if found else iter(())
+        samples = next((each for each in windows if each is not None), _made_up_recording(code.front))
+        reals[code.position] = code.front.arranged(features_of(code.front, samples), code.tensor)
+    return [stored(array, value.type) for value, array in zip(inputs, reals, strict=True)], samples
+
+
+def _made_up_recording(front: FrontEnd) -> Array:
+    """A rising tone in noise; or readings around their means."""
+    noise, along = (
+        np.random.default_rng(0).normal(size=(front.samples, front.channels)),
+        np.arange(front.samples)[:, None],
+    )
+    if front.sample_rate is None:
+        return np.asarray(noise * front.std + front.mean, np.float32)
+    return as_pcm(0.2 * np.sin(along**2 / front.samples) + 0.02 * noise)
+
+
+def on_front_end(code: firmware.FeatureCode | None) -> tuple[str, ...]:
+    if code is None or code.front.is_causal:
+        return ()
+    return ("its front end looks at the whole clip, so a stream's features differ from those that it was trained on",)
 
 
 def cmake_file_for(folder: Path, stem: str) -> tuple[str, tuple[str, ...]]:

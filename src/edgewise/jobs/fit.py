@@ -27,9 +27,11 @@ from edgewise.devices.target import EdgeTpuRuntime
 from edgewise.errors import InputError, located
 from edgewise.files import PathLike, check_output, write_file
 from edgewise.formats import as_written
+from edgewise.formats.firmware import feature_code
 from edgewise.formats.state import State, links_of, with_state
 from edgewise.graph import Model
 from edgewise.jobs.check import ModelSummary, summarize
+from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.jobs.targets import resolve
 from edgewise.offload.advice import with_placement_advice
@@ -109,6 +111,7 @@ def fit(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
     activations: str = "int8",
     weights: str | None = None,
     io: str | None = None,
@@ -145,11 +148,11 @@ def fit(
             "--standalone does not go with --verify or --lossy; `export --standalone --verify` runs the firmware"
         )
     request, path = Request(target, ram, flash, max_latency), Path(output)
-    toolchain, max_ms = devices.toolchain_for(resolve(request.resolve())), request.max_ms
+    toolchain, _ = devices.toolchain_for(resolve(request.resolve())), request.max_ms
     default = SMALLEST_EXTRA_MACS if smallest else BUDGET_EXTRA_MACS
     limit = parse_share(default if max_extra_macs is None else max_extra_macs, "--max-extra-macs")
     swaps, allowed = _parse_swaps(lossy), parse_tolerance(tolerance)
-    original = with_state(as_written(as_model(model))[0], state)
+    original = listening(with_state(as_written(as_model(model))[0], state), features, data)
     require_sizes(original)
     original.require_weights()
     check_output(path, original.path, *(Path(each) for each in (target, data) if isinstance(each, str | os.PathLike)))
@@ -177,9 +180,13 @@ def fit(
             tolerance=allowed,
             is_for_litert=toolchain.is_litert,
         )
-        given, cost = pixel_format(original, pixels, mean, std, bgr), functools.partial(cost_on, toolchain)
+        given, cost = pixel_format(original, pixels, mean, std, bgr, features), functools.partial(cost_on, toolchain)
         prepared = prepare(original, data, given, options, progress, cost, converts=converts)
         model = prepared.model
+    with located(label):
+        if code := feature_code(model):
+            request = request._replace(features=code)
+            toolchain = devices.toolchain_for(resolve(request.resolve()))
     if standalone:
         formats.check_suffix(model, path)
         with located(label):
@@ -209,7 +216,9 @@ def fit(
         result = FitResult(
             path, before, before, prepared, placed.placement, notes=(*placed.notes, *notes), narrowing=narrowing
         )
-        written, result = _shrunk(placed.model, result, Rewriter(toolchain, limit, smallest, allowed, progress, max_ms))
+        written, result = _shrunk(
+            placed.model, result, Rewriter(toolchain, limit, smallest, allowed, progress, request.spare_ms)
+        )
         _verify_whole(original, placed.swapped, written, result, allowed)
         result = _judged(result, written, toolchain, is_swapped=placed.swapped is not None)
         after = with_compress_advice(_advised(written, request, toolchain.target, verify=verify), original, request)
@@ -228,6 +237,7 @@ def fit(
     )
     return replace(
         result,
+        before=request._replace(max_latency=None).completed(result.before),
         after=after,
         hints=hints,
         models=models,
@@ -331,7 +341,8 @@ def _beside_state(
         return request, toolchain, ()
     left = max(limit - held, 1)
     note = f"the firmware keeps a copy of the state between runs, so {held:,} B of the RAM is not counted as free"
-    return request._replace(ram=left), devices.toolchain_for(toolchain.target.limited(left)), (note,)
+    beside = request.front_end.ram_bytes if request.front_end else 0
+    return request._replace(ram=left + beside), devices.toolchain_for(toolchain.target.limited(left)), (note,)
 
 
 def _advised(written: Model, request: Request, target: devices.Target, *, verify: bool) -> Assessment:

@@ -14,6 +14,7 @@ from edgewise.errors import InputError, located
 from edgewise.files import PathLike, check_output, write_file
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import State, with_state
+from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.passes.recurrence import forms_named
 from edgewise.progress import Progress
@@ -44,6 +45,7 @@ def quantize(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
     threads: int | None = None,
     tolerance: float | str | None = None,
     progress: Progress = lambda *_: None,
@@ -58,7 +60,7 @@ def quantize(
     If an output's error is over `max_error`, 10% by default, the `remedies` are tried: by default those that change no
     number format, input or output. If it is still over, the file is written and the result's `passes` is false.
     """
-    source, path = with_state(as_model(model), state), Path(output)
+    source, path = listening(with_state(as_model(model), state), features, data), Path(output)
     format = format_named_by(path)
     check_output(path, source.path, Path(data) if isinstance(data, str | os.PathLike) else None)
     if data is None and weights is None:
@@ -80,7 +82,7 @@ def quantize(
     graph = prepared_graph(source, format)
     if is_quantized_graph(graph):
         raise InputError(f"{source.label}: it is quantized already; name the float model that it was made from")
-    given = pixel_format(source, pixels, mean, std, bgr)
+    given = pixel_format(source, pixels, mean, std, bgr, features)
     result, trials, best = quantize_model(source, graph, data, given, format, options, progress)
     with located(source.label):
         quality = diagnosed(best, trials)

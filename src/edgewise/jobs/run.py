@@ -10,8 +10,10 @@ import numpy as np
 
 from edgewise import data
 from edgewise.conversion.converter import with_scaled_ends
+from edgewise.data.datasets import DataSet, open_data
 from edgewise.data.pictures import looks_like_picture
 from edgewise.data.preprocessing import PixelFormat, Pixels
+from edgewise.data.recordings import medium_of
 from edgewise.data.streams import Links, fed
 from edgewise.engine import Engine, Feed, arrange
 from edgewise.errors import InputError, located
@@ -19,6 +21,7 @@ from edgewise.files import PathLike, check_output, read_file, write_file
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import State, links_of, with_state
 from edgewise.graph import MAX_MEMORY, Array, DType, Model, TensorType
+from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.pipeline import Pipeline
 from edgewise.pipeline.manifest import is_manifest
@@ -62,6 +65,7 @@ def run(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
     state: State = None,
     progress: Progress = lambda *_: None,
     **options: Unpack[PipelineOptions],
@@ -84,7 +88,8 @@ def run(
             raise InputError(f"{model}: a pipeline starts a run before the last has ended, so it cannot take --state")
         with Pipeline(model, threads=threads, **options) as pipeline:
             return _stream(pipeline, source, path, flags)
-    model = with_state(as_model(model), state)
+    model, is_recorded = with_state(as_model(model), state), isinstance(source, Path) and medium_of(source)
+    model = listening(model, features, source) if is_recorded or features else model
     if any(options.values()):
         raise InputError(
             f"{model.label}: only a split model takes a runtime, a delegate or a cluster; name its manifest"
@@ -94,6 +99,11 @@ def run(
         check_output(path, model.path, source if isinstance(source, Path) else None)
     links = links_of(model)
     reader = _Reader(model, flags, links)
+    if isinstance(source, Path) and is_recorded:
+        given = pixel_format(model, pixels, mean, std, bgr, features)
+        return _run_windows(
+            reader, open_data(source, reader.fed[0], [], given, use="calibrate"), path, threads, progress
+        )
     if isinstance(source, Path) and source.is_dir():
         return _run_folder(reader, source, path, threads, progress)
     feed = reader.read(source)
@@ -128,6 +138,25 @@ def _run_folder(
         arrays = Samples(()).joined(results)
     skipped = [f"skipped {plural(strays, 'file')} that held neither a picture nor arrays"] * bool(strays)
     return RunResult(_saved(model, arrays, path), path, files=tuple(names), warnings=(*reader.warnings, *skipped))
+
+
+def _run_windows(
+    reader: "_Reader", windows: DataSet, path: Path | None, threads: int | None, progress: Progress
+) -> RunResult:
+    """A model's own state lasts through a recording."""
+    run_next, results, names, groups = _Runs(reader, threads), list[list[Array]](), list[str](), windows.source.groups
+    with located(windows.label):
+        for index in range(len(windows)):
+            progress("Running", index / len(windows))
+            if (reals := windows.reals(index)) is not None:
+                goes_on = groups is not None and index > 0 and bool(groups[index] == groups[index - 1])
+                results.append(run_next([stored(reals[0], reader.fed[0][0].type)], goes_on=goes_on))
+                names.append(windows.source.name(index))
+    skipped = [f"skipped {plural(len(windows) - len(names), 'file')} that held no recording"] * (
+        len(names) < len(windows)
+    )
+    arrays = results[0] if len(windows) == 1 else Samples(()).joined(results)
+    return RunResult(_saved(reader.model, arrays, path), path, files=tuple(names), warnings=(*windows.notes, *skipped))
 
 
 def _stream(pipeline: Pipeline, source: Feed | Path, path: Path | None, flags: PixelFormat) -> RunResult:
@@ -194,9 +223,9 @@ class _Runs:
     def as_input(self, position: int, reals: Array) -> Array:
         return stored(reals, self.scaled.inputs[position].type)
 
-    def __call__(self, feed: Feed) -> list[Array]:
+    def __call__(self, feed: Feed, *, goes_on: bool = False) -> list[Array]:
         (inputs, aliases), links = self.reader.fed, self.reader.links
-        if not links:
+        if not (links or goes_on):
             self.engine.reset()
         given = iter(arrange(inputs, feed, aliases))
         outputs = self.engine.run(

@@ -27,6 +27,7 @@ from edgewise.jobs.firmware import (
     decoder_of,
     first_sample,
     is_ours,
+    on_front_end,
     pixel_tables,
 )
 from edgewise.verify.metrics import stored
@@ -51,6 +52,8 @@ def export_standalone(
     target = request.resolve()
     if name in _C_HEADERS.split():
         raise InputError(f"{name}.h would hide the C library's header; choose another --name")
+    if options.feed_rows and request.features:
+        raise InputError(f"{model.label}: its front end fills the whole input; leave out --feed-rows")
     if options.verify:
         emulation.require_tools()
     (cmake_file, remarks), names = cmake_file_for(folder, name), files.file_names(name)
@@ -64,14 +67,16 @@ def export_standalone(
         compiler = Compiler(model, portable=options.portable, feed_rows=options.feed_rows)
         program = compiler.program(target, smallest=options.smallest)
         tables, about_pixels = pixel_tables(model, pixels)
-    sample, others = first_sample(model, data, pixels), made_up(model.graph.inputs, 1 + _RUNS_WITH_STATE)
+    (sample, heard), others = first_sample(model, data, pixels), made_up(model.graph.inputs, 1 + _RUNS_WITH_STATE)
     samples = [sample] * (1 + program.has_state)
     for i in range(1, 1 + (_RUNS_WITH_STATE if program.has_state else 1)):
         samples.append([stored(array, value.type) for value, array in zip(model.graph.inputs, others[i], strict=True)])
     with located(model.label):
         results, tensors = prove(program, model.graph, samples)
-        test = firmware.SelfTest(sample, results[0], results[program.has_state])
-        package = files.Package(name, target.name, program, test, labels_in(model) or (), tables, decoder_of(model))
+        test = firmware.SelfTest(sample, results[0], results[program.has_state], heard)
+        package = files.Package(
+            name, target.name, program, test, labels_in(model) or (), tables, decoder_of(model), request.features
+        )
         found = compiler.described(program, target)
         found = _measured(found, emulation.emulate(package, samples, results)) if options.verify else found
         written = package.files(
@@ -83,8 +88,9 @@ def export_standalone(
         stale=[each for each in (*names, *firmware.file_names(name)) if each not in written and is_ours(folder / each)],
     )
     assert found.compiled
+    whole = request.completed(found)
     return ExportResult(
-        fits=found.fits,
+        fits=whole.fits,
         folder=folder,
         files=tuple(written),
         name=name,
@@ -97,14 +103,15 @@ def export_standalone(
         operators=tuple(sorted({node.kind for graph in model.graphs for node in graph.nodes})),
         inputs=tuple(map(port, model.graph.inputs)),
         outputs=tuple(map(port, model.graph.outputs)),
-        warnings=(*found.warnings, *about_pixels, *remarks),
+        warnings=(*found.warnings, *about_pixels, *on_front_end(request.features), *remarks),
         preprocessing=tables.flags if tables else None,
         state=usage_of(model).state,
         detector=package.decoder.head.family if package.decoder else None,
         stack_bytes=found.stack_bytes,
         flash_bytes=found.flash_bytes,
         instructions=found.compiled.instructions,
-        standalone=found if found.fits else advised(found, model, request, feed_rows=options.feed_rows),
+        front_end=request.front_end,
+        standalone=whole if whole.fits else advised(whole, model, request, feed_rows=options.feed_rows),
         proof=Proved(len(samples), tensors, is_exact=not package.rounds),
     )
 

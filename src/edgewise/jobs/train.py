@@ -16,11 +16,12 @@ from edgewise.errors import InputError, located
 from edgewise.files import PathLike, check_output
 from edgewise.formats.preprocessing import pixel_format, with_record
 from edgewise.graph import Model
+from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model, load
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.progress import Progress
 from edgewise.training import checkpoints, defaults
-from edgewise.training.augmentation import Augmentation, kinds_named
+from edgewise.training.augmentation import augmentation_for, kinds_named
 from edgewise.training.classes import Classes, arrange_classes, weights_of
 from edgewise.training.epochs import Epoch, Loop, TrainingPlan, TrainingState
 from edgewise.training.feature_cache import gather
@@ -60,6 +61,8 @@ class Preparation:
     warnings: tuple[str, ...] = field(repr=False)
     preprocessing: Preprocessing | None = None
     """That the pictures had, and that the saved file records."""
+    front_end: str | None = None
+    """The same, for recordings."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ def train(
     expected: PathLike | None = None,
     validation_data: PathLike | None = None,
     augment: Sequence[str] = (),
+    noise: PathLike | None = None,
     dropout: float = 0.0,
     quantization_aware: bool = False,
     class_weights: str | Sequence[float] | None = None,
@@ -101,6 +105,7 @@ def train(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool = False,
+    features: FeaturesLike = None,
     loss: str | None = None,
     reduction: Literal["mean", "sum"] = "mean",
     label_smoothing: float = 0.0,
@@ -134,7 +139,7 @@ def train(
     require_within("validation share", validation, 0, 0.9)
     if new_head + add_classes + (teacher is not None) > 1 or (add_classes and layers not in (None, "last:1")):
         raise InputError("choose only one of --new-head, --add-classes (which trains only last:1) and --teacher")
-    original = as_model(model)
+    original = listening(as_model(model), features, data, may_replace=new_head)
     original.require_weights()
     require_sizes(original)
     teacher_model = None if teacher is None else Predictor(as_model(teacher), threads)
@@ -149,7 +154,7 @@ def train(
     checkpoints.check_path(saved_at, path, inputs, resumes=resume)
 
     single = for_one_sample(original.graph)
-    given, aliases = pixel_format(original, pixels, mean, std, bgr), original.input_aliases
+    given, aliases = pixel_format(original, pixels, mean, std, bgr, features), original.input_aliases
     samples = open_data(
         Path(data), single.inputs, single.outputs, given, aliases=aliases, expected=raw_targets, validation=held_out
     )
@@ -184,7 +189,9 @@ def train(
     learner = Learner(classes.model, method, threads, ram, rate_scale, original.label, keeps_best=validation > 0)
     with located(original.label):
         has_positions = any(each.rows > 1 for each in learner.losses)
-        augmentation = Augmentation.of(kinds, single.inputs, has_positions=has_positions)
+        augmentation = augmentation_for(
+            kinds, samples, single.inputs, has_positions=has_positions, noise=Path(noise) if noise else None
+        )
     with located(data):
         rows, examples = gather(
             learner,
@@ -195,7 +202,7 @@ def train(
             seed=seed,
             folder=path.parent,
             report=progress,
-            keeps_pictures=augmentation is not None,
+            keeps_originals=augmentation is not None,
         )
     split = learner.split
     epochs = epochs or defaults.usual_epochs(len(examples.training), batch_size, is_head_only=len(split.layers) == 1)
@@ -210,7 +217,7 @@ def train(
     run = asdict(method) | {
         "model": checkpoints.digest(each.initial for each in split.parameters),
         "seed": seed,
-        "augmentation": [*kinds],
+        "augmentation": [*(augmentation.kinds if augmentation else ())],
     }
     run["data set or validation share"] = checkpoints.digest([*examples.features, *examples.targets, examples.training])
     loop = Loop(learner, examples, plan, saved_at, run)
@@ -230,6 +237,7 @@ def train(
         resumed_steps=loop.progress.steps if resume else None,
         warnings=(*learner.warnings(), *samples.notes),
         preprocessing=samples.preprocessing,
+        front_end=given.front_end.summary if given.front_end else None,
     )
     prepared(preparation)
 

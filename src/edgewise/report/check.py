@@ -179,6 +179,7 @@ def _show_one(page: Page, model: ModelSummary, found: Assessment, hints: Hints |
         rows += [("Time", duration(found.latency_ms), dim(time_basis(found))), *placement.time_rows(found)]
     page.table("<><", rows)
     show_basis(page, found)
+    standalone.show_front_end(page, found)
     if not (found.obstacles or is_about_time):
         _show_arrangements(page, found.arrangements)
         placement.show(page, found, model.layers)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from edgewise.accuracy.scoring import Evaluation
+from edgewise.accuracy.spotting import Spotting
 from edgewise.jobs.evaluate import EvaluateResult
 from edgewise.report.terminal import Page, dim, plain, shorten
 from edgewise.units import plural
@@ -55,6 +56,12 @@ def as_html(result: EvaluateResult) -> bytes:
 
 def verdict(result: EvaluateResult) -> str:
     """About the first model; or with a limit, about the least accurate."""
+    if result.spotting:
+        heard = result.spotting[0]
+        point = min(heard.points, key=lambda each: (each.misses + each.false_accepts, abs(each.threshold - 0.8)))
+        missing = f", and misses {point.misses:,} of {plural(heard.events, 'keyword')}" * bool(heard.events)
+        hourly = f"{point.false_accepts_an_hour:,.1f} false accepts an hour"
+        return f"At a threshold of {point.threshold:g}, {heard.model} has {hourly}{missing}."
     limit = result.min_accuracy
     one = result.models[0] if limit is None else min(result.models, key=lambda each: each.accuracy or 0)
     samples = plural(one.samples, "sample")
@@ -72,6 +79,12 @@ def verdict(result: EvaluateResult) -> str:
 
 
 def origin(result: EvaluateResult) -> str:
+    if result.spotting:
+        seconds, recordings = result.spotting[0].seconds, plural(result.samples, "recording")
+        return (
+            f"Data: {result.data}, "
+            f"{seconds / 60:,.1f} minutes in {recordings}. One false accept is {3600 / seconds:,.1f} an hour."
+        )
     used = dict.fromkeys(each.preprocessing.flags for each in result.models if each.preprocessing)
     split = f", split '{result.split}'" if result.split else ""
     return f"Data: {result.data}{split}" + (f", preprocessed as {' and as '.join(used)}." if used else ".")
@@ -79,12 +92,28 @@ def origin(result: EvaluateResult) -> str:
 
 def tables(result: EvaluateResult, *, is_whole: bool) -> Iterator[Table]:
     """The terminal gets the head of each long table."""
+    if result.spotting:
+        return map(_thresholds, result.spotting)
     is_alone = len(result.models) == 1
     found = [_summary(result.models), _classes(result.models, is_whole)]
     for each in result.models:
         of = "" if is_alone else f" of {each.model}"
         found += [_confusion(each, of, is_whole), _mistakes(each, of, is_whole)]
     return (table for table in found if table.rows)
+
+
+def _thresholds(heard: Spotting) -> Table:
+    rows: list[list[Figure]] = [
+        [
+            (f"{each.threshold:.2f}", each.threshold),
+            (f"{each.false_accepts:,}", each.false_accepts),
+            (f"{each.false_accepts_an_hour:,.1f}", each.false_accepts_an_hour),
+            *[(f"{each.misses:,}", each.misses), _share(each.misses / (heard.events or 1))] * bool(heard.events),
+        ]
+        for each in heard.points
+    ]
+    header = ["threshold", "false accepts", "an hour", *["misses", "missed"] * bool(heard.events)]
+    return Table(heard.model, f", listening for {', '.join(map(shorten, heard.keywords))}", header, rows)
 
 
 def _summary(models: Sequence[Evaluation]) -> Table:

@@ -42,6 +42,8 @@ def _common_files(result: ExportResult) -> dict[str, str]:
     return {
         "detect.h": "a detection: its box, score and class",
         "detect.c": f"{result.name}_detect(...): the {result.detector} decoding and non-maximum suppression",
+        "features.h": result.front_end.summary if result.front_end else "",
+        "features.c": f"{result.name}_features(samples, input), and {result.name}_stream_push(...) for live input",
         "preprocess.c": f"{result.name}_preprocess(pixels, input), for {result.preprocessing}",
     }
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from edgewise.devices import VELA_WARNING
 from edgewise.jobs.demo import RAM, TARGET, DemoResult
@@ -13,6 +14,9 @@ from edgewise.report.terminal import Cell, Page, dim, duration, plain, size
 from edgewise.tiling.rewrite import Rewrite, Tiling, TradeOff
 from edgewise.units import plural
 from edgewise.verify import Deviation, Proof
+
+if TYPE_CHECKING:
+    from edgewise.jobs.demo_audio import AudioDemoResult
 
 
 def show(page: Page, result: FitResult) -> None:
@@ -43,6 +47,8 @@ def show(page: Page, result: FitResult) -> None:
     if after.revision and not after.verified_by:
         page.line()
     check.show_basis(page, after)
+    if not after.is_standalone:
+        standalone.show_front_end(page, after)
     if after.misses and not after.obstacles:
         placement.show(page, after, result.models[1].layers)
     if not (after.fits_ram or after.obstacles):
@@ -202,3 +208,21 @@ def show_demo(page: Page, result: DemoResult) -> None:
     page.line()
     page.line(plain(f"$ edgewise fit {model} {flags} -o {result.fitted.output}", "cyan"))
     show(page, result.fitted)
+
+
+def show_audio_demo(page: Page, result: "AudioDemoResult") -> None:
+    from edgewise.report import export, training
+
+    data, flags = shlex.quote(str(result.data)), f"-t {result.exported.target} --standalone"
+    files = result.model, result.trained.output, result.fitted.output, result.exported.folder
+    untrained, trained, fitted, firmware = (shlex.quote(str(each)) for each in files)
+    page.line(f"Made recordings of whistles in {result.data}, and a small network with random weights.")
+    page.line()
+    page.line(plain(f"$ edgewise train {untrained} --data {data} --features log-mel -o {trained}", "cyan"))
+    training.show(page, result.trained)
+    page.line()
+    page.line(plain(f"$ edgewise fit {trained} --data {data} {flags} -o {fitted}", "cyan"))
+    page.verdict(result.fitted.fits, verdict(result.fitted))
+    page.line()
+    page.line(plain(f"$ edgewise export {fitted} {flags} -o {firmware}", "cyan"))
+    export.show(page, result.exported)

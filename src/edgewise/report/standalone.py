@@ -22,7 +22,21 @@ def show(page: Page, found: Assessment) -> None:
     if compiled.streamed:
         groups = ", ".join(f"{first} to {last}" for first, last in compiled.streamed)
         page.line(INDENT, dim(f"Streamed row by row: operators {groups}."))
+    show_front_end(page, found)
     _show_trade_offs(page, compiled.trade_offs)
+
+
+def show_front_end(page: Page, found: Assessment) -> None:
+    if cost := found.front_end:
+        time = f" and {duration(cost.latency_ms)} a window" if cost.latency_ms else ""
+        page.heading("Front end", f": {cost.summary}.")
+        page.line(
+            INDENT,
+            dim(
+                f"The totals include about {size(cost.ram_bytes)} of RAM, "
+                f"{size(cost.flash_bytes)} of flash{time} for it."
+            ),
+        )
 
 
 def _rows(found: Assessment, compiled: Compiled) -> Iterator[Sequence[Cell]]:

@@ -16,7 +16,10 @@ def announce(ready: Preparation) -> None:
     what = f"{ready.parameters:,} parameters in {plural(ready.layers, 'layer')}"
     lines = [f"Training {what} on {plural(ready.samples, 'sample')} ({how}) in {size(ready.memory_bytes)} of RAM."]
     if ready.skipped_files:
-        lines.append(f"Skipped {plural(ready.skipped_files, 'file')} that held no picture of a class.")
+        lines.append(
+            f"Skipped {plural(ready.skipped_files, 'file')} that held no "
+            f"{'recording' if ready.front_end else 'picture'} of a class."
+        )
     if ready.resumed_steps:
         lines.append(f"Resuming after step {ready.resumed_steps:,}.")
     elif ready.resumed_steps == 0:
@@ -66,5 +69,7 @@ def show(page: Page, result: TrainResult) -> None:
         )
     if ready.preprocessing:
         page.line(plain("Preprocessing", "bold"), f": {ready.preprocessing.flags}, recorded in the file.")
+    if ready.front_end:
+        page.line(plain("Front end", "bold"), f": {ready.front_end}, recorded in the file.")
     for warning in result.warnings:
         page.line(plain("Warning", "bold yellow"), f": {warning}.")

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from edgewise.data.datasets import DataSet
 from edgewise.data.pictures import picture_shape, picture_type, takes_pictures
 from edgewise.errors import InputError
 from edgewise.graph import Array, Value
+from edgewise.training import sound_augmentation
+from edgewise.training.sound_augmentation import SoundAugmentation, noise_in
 
-KINDS = ("shift", "flip", "color")
+PICTURE_KINDS = ("shift", "flip", "color")
+KINDS = tuple(dict.fromkeys((*PICTURE_KINDS, *sound_augmentation.KINDS)))
 SHIFT = 1 / 12
 """Of the height and the width, each way. The edge is repeated."""
 COLOR = 0.2
@@ -31,19 +36,33 @@ def is_one_picture(inputs: Sequence[Value]) -> bool:
     return len(inputs) == 1 and takes_pictures(picture_type(inputs[0].type))
 
 
+def augmentation_for(
+    kinds: Sequence[str], data: DataSet, inputs: Sequence[Value], *, has_positions: bool, noise: Path | None = None
+) -> "Augmentation | SoundAugmentation | None":
+    """With `has_positions`, the targets belong to places in the input. `noise` is a folder of recordings."""
+    front, kinds = data.format.front_end if data.has_recordings else None, [*kinds, *["noise"] * bool(noise)]
+    suited = (
+        PICTURE_KINDS
+        if front is None
+        else [each for each in sound_augmentation.KINDS if front.sample_rate or each != "noise"]
+    )
+    for kind in (each for each in kinds if each not in suited):
+        raise InputError(f"this data cannot be augmented by {kind}; choose from {', '.join(suited)}")
+    if has_positions and {"shift", "flip"} & set(kinds):
+        raise InputError("a shift or a flip would move the input and not its targets; choose other --augment")
+    if kinds and front:
+        if "noise" in kinds and noise is None:
+            raise InputError("--augment noise needs recordings of noise; name their folder with --noise")
+        return SoundAugmentation(kinds, inputs[0], front, noise_in(noise, front) if noise else None)
+    if kinds and not is_one_picture(inputs):
+        raise InputError("--augment is for recordings, or a model that takes one picture; leave it out")
+    return Augmentation(kinds, inputs[0]) if kinds else None
+
+
 @dataclass(frozen=True)
 class Augmentation:
     kinds: Sequence[str]
-    picture: Value
-
-    @classmethod
-    def of(cls, kinds: Sequence[str], inputs: Sequence[Value], *, has_positions: bool) -> "Augmentation | None":
-        """With `has_positions`, the targets belong to places in the picture."""
-        if kinds and not is_one_picture(inputs):
-            raise InputError("--augment is for a model that takes one picture; leave it out")
-        if has_positions and set(kinds) - {"color"}:
-            raise InputError("a shift or a flip would move the picture and not its targets; use --augment color alone")
-        return cls(kinds, inputs[0]) if kinds else None
+    input: Value
 
     def __call__(self, batch: Array, rng: np.random.Generator) -> Array:
         """Real numbers, with the samples along the first axis."""
@@ -77,11 +96,11 @@ class Augmentation:
         return self._like(batch, result)
 
     def _pixels(self, batch: Array) -> Array:
-        height, width, channels, is_planar = picture_shape(picture_type(self.picture.type))
+        height, width, channels, is_planar = picture_shape(picture_type(self.input.type))
         if is_planar:
             return batch.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
         return batch.reshape(-1, height, width, channels)
 
     def _like(self, batch: Array, pixels: Array) -> Array:
-        is_planar = picture_shape(picture_type(self.picture.type))[3]
+        is_planar = picture_shape(picture_type(self.input.type))[3]
         return (pixels.transpose(0, 3, 1, 2) if is_planar else pixels).reshape(batch.shape)

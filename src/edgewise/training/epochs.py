@@ -21,6 +21,7 @@ from edgewise.training.augmentation import Augmentation
 from edgewise.training.learner import DivergenceError, Learner
 from edgewise.training.optimizers import SCHEDULES
 from edgewise.training.predicting import as_real
+from edgewise.training.sound_augmentation import SoundAugmentation
 from edgewise.training.step import Batch, Times
 from edgewise.units import ceil_div
 from edgewise.verify.metrics import stored
@@ -60,7 +61,7 @@ class TrainingPlan:
     """Epochs without a lower validation loss before it stops; 0 for never."""
     seed: int
     checkpoint_seconds: float
-    augmentation: Augmentation | None = None
+    augmentation: Augmentation | SoundAugmentation | None = None
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,8 @@ class Examples:
     targets: Sequence[Array]
     training: Array
     validation: Array
-    pictures: Array | None = None
-    """The model's input for each real row, if it is to be augmented."""
+    originals: Array | None = None
+    """The picture or the recording of each real row, if it is to be augmented."""
 
     def batch(self, rows: Array) -> Batch:
         return Batch(self.features, self.targets, rows)
@@ -140,13 +141,14 @@ class Loop:
         progress.losses.append(loss)
 
     def _augmented(self, batch: Batch) -> Batch:
-        """The frozen part runs again. Synthetic rows have no picture, and stay as they are."""
-        augment, pictures = self.plan.augmentation, self.examples.pictures
-        if augment is None or pictures is None or not (is_real := batch.rows < len(pictures)).any():
+        """The frozen part runs again. Synthetic rows stay as they are."""
+        augment, originals = self.plan.augmentation, self.examples.originals
+        if augment is None or originals is None or not (is_real := batch.rows < len(originals)).any():
             return batch
         rng, own = np.random.default_rng([self.plan.seed, self.progress.steps, 2]), batch.taken()
-        changed = augment(as_real(augment.picture, pictures[batch.rows[is_real]]), rng)
-        tensor = augment.picture.type.reshaped(changed.shape)
+        given = originals[batch.rows[is_real]]
+        changed = augment(as_real(augment.input, given) if isinstance(augment, Augmentation) else given, rng)
+        tensor = augment.input.type.reshaped(changed.shape)
         for array, new in zip(own.features, self.learner.features([stored(changed, tensor)]), strict=True):
             array[is_real] = new
         return own

@@ -31,7 +31,7 @@ def gather(
     seed: int,
     folder: Path,
     report: Progress,
-    keeps_pictures: bool,
+    keeps_originals: bool,
 ) -> tuple[list[int], Examples]:
     """Also gives, for each row that is real, its place in the data set. Synthetic rows come after those."""
     places: list[int] = []
@@ -40,7 +40,9 @@ def gather(
         inputs = [np.concatenate(each) for each in zip(*chunk.values(), strict=True)]
         own = [each[list(chunk)] for each in classes.targets]
         found = _rows(learner, inputs, teacher.targets(learner, list(chunk), inputs) if teacher else own)
-        return found + inputs * keeps_pictures
+        if keeps_originals and data.has_recordings:
+            return [*found, np.stack([np.asarray(data.samples(index)) for index in chunk])]
+        return found + inputs * keeps_originals
 
     def checked() -> Iterator[list[Array]]:
         for chunk in _chunks(data, learner, report):
@@ -60,9 +62,11 @@ def gather(
     if 0 < own < len(places):  # the data has a validation split, which is never trained on
         split = np.arange(own), np.arange(own, len(places) if validation else own)
     else:
-        split = split_rows(arrays[count], validation, seed)
-    pictures = arrays.pop() if keeps_pictures else None
-    examples = Examples(arrays[:count], arrays[count:], *split, pictures)
+        split = split_rows(
+            arrays[count], validation, seed, None if (groups := data.source.groups) is None else groups[places]
+        )
+    originals = arrays.pop() if keeps_originals else None
+    examples = Examples(arrays[:count], arrays[count:], *split, originals)
     return places, _with_replay(learner, examples, classes.kept, seed)
 
 
@@ -86,8 +90,15 @@ def _rows(learner: Learner, inputs: list[Array], targets: Sequence[Array]) -> li
     return [*features, *targets]
 
 
-def split_rows(targets: Array, share: float, seed: int) -> tuple[Array, Array]:
-    """A stratified split into training and validation rows. Rare classes are the last to lose a sample."""
+def split_rows(targets: Array, share: float, seed: int, groups: Array | None = None) -> tuple[Array, Array]:
+    """A stratified split into training and validation rows. Rare classes are the last to lose a sample.
+
+    Rows of one group stay together.
+    """
+    if groups is not None:
+        numbers, firsts = np.unique(groups, return_index=True)
+        is_held = np.isin(groups, numbers[split_rows(targets[firsts], share, seed)[1]])
+        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
     order = np.random.default_rng(seed).permutation(len(targets))
     if targets.dtype.kind in "biu" and targets.size == len(targets):
         labels = targets.ravel()[order]

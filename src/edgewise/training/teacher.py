@@ -10,6 +10,7 @@ from edgewise.data.arrays import squeezed
 from edgewise.data.datasets import DataSet, open_data
 from edgewise.data.pictures import picture_type, resized_array, takes_pictures
 from edgewise.errors import InputError, located
+from edgewise.formats.front_end import front_end_of
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.graph import Array, Shape, Value
 from edgewise.training.learner import Learner
@@ -31,6 +32,12 @@ class Teacher:
                 raise InputError(
                     f"it takes {plural(len(theirs), 'input')}, not {len(own)}; choose one with the same inputs"
                 )
+            if (
+                self._data.has_recordings
+                and (front := front_end_of(self._predictor.model))
+                and front != self._data.format.front_end
+            ):
+                raise InputError(f"it takes {front.summary}, unlike its student; give the student the same --features")
             if self._data.preprocessing and takes_pictures(picture_type(theirs[0].type)):
                 self._own = self._own or self._pictures()
                 given = [np.concatenate([array for place in places for array in self._own.inputs(place) or ()])]

@@ -29,6 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how", argument_default=argparse.SUPPRESS).add_argument
     add("--methods", action="append", metavar="KINDS", help="any of channels,blocks,input,rank,int4; all by default")
     add("--augment", action="append", metavar="KINDS", help=f"{samples.AUGMENT_HELP}; by default, chosen from the data")
+    add("--noise", type=Path, metavar="FOLDER", help=samples.NOISE_HELP)
     add("--time", metavar="TIME", help="for the whole run: 90s, 20min; five minutes by default")
     add("--seed", type=int, metavar="N", help="for the order of the samples, and for which are held out")
     add("--checkpoint", type=Path, metavar="FILE", help="by default OUT.checkpoint.safetensors, removed at the end")

@@ -7,7 +7,8 @@ from edgewise.files import check_output, write_file
 
 HELP = """Measure the accuracy of one or more models on labeled data.
 
-It gives accuracy for classes, IoU for masks, mAP for boxes, and the error for values.
+It gives accuracy for classes, IoU for masks, mAP for boxes, the error for values, and false accepts
+an hour and misses for long recordings.
 Of train, val and test it takes the last."""
 
 
@@ -28,6 +29,15 @@ def add_flags(parser: ArgumentParser) -> None:
         help="classification, segmentation, regression or detection; by default, from the data",
     )
     add("--head", metavar="OUTPUT", help="the output to judge, in a model that has several")
+    add(
+        "--keyword",
+        dest="keywords",
+        action="append",
+        default=[],
+        metavar="CLASS",
+        help="to listen for in a long recording",
+    )
+    add("--events", type=Path, metavar="FILE", help="when keywords were said, as an Audacity label track")
     samples.add_preprocessing(parser)
     flags.add_state(parser)
     flags.add_html(parser)
@@ -39,10 +49,11 @@ def main(args: Namespace) -> bool:
     from edgewise.report.terminal import progress_bar
 
     if args.html:
-        check_output(args.html, *args.model, args.data, args.labels)
+        check_output(args.html, *args.model, args.data, args.labels, args.events)
     models = [flags.load(args, args.model[0]), *(flags.load_alike(args, path) for path in args.model[1:])]
     options = {
-        name: getattr(args, name) for name in ("min_accuracy", "labels", "task", "head", "threads")
+        name: getattr(args, name)
+        for name in ("min_accuracy", "labels", "task", "head", "events", "keywords", "threads")
     } | flags.state(args)
     with progress_bar() as progress:
         result = edgewise.evaluate(models, progress=progress, **samples.keywords(args), **options)

@@ -28,7 +28,8 @@ def main(args: Namespace) -> bool:
         result = edgewise.quantize(model, output=args.output, progress=progress, **options)
     result = precision.with_command(result, "quantize", args)
     repeated = samples.keywords(args) | {
-        name: getattr(args, name) for name in ("shape", "signature", "outputs", "cut_head")
+        name: getattr(args, name) for name in ("shape", "signature", "outputs", "cut_head", "features", "mean", "std")
     }
+    repeated |= {name: getattr(args, name) for name in samples.FEATURE_FLAGS}
     flags.present(args, result, show, result, precision.command("compare", [args.model, args.output], repeated))
     return result.passes

@@ -17,7 +17,7 @@ def add_flags(parser: ArgumentParser) -> None:
         required=True,
         type=Path,
         metavar="FILE",
-        help="an .npz, an .npy, a picture, or a folder of them",
+        help="an .npz, an .npy, a picture, a recording, or a folder of them",
     )
     parser.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs")
     samples.add_preprocessing(parser)

@@ -44,6 +44,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--validation-data", type=Path, metavar="DATA", help="a separate validation set, in the same form as --data")
     add("--augment", action="append", metavar="KINDS", help=samples.AUGMENT_HELP)
+    add("--noise", type=Path, metavar="FOLDER", help=samples.NOISE_HELP)
 
     add = group("what is trained").add_argument
     add("--layers", metavar="all|last:N", help="layers to train, counting those with weights; all by default")

@@ -1,6 +1,7 @@
 """The C and C++ files that put a TFLite model into firmware built on TFLite Micro."""
 
 from edgewise.formats.firmware.detector import Decoder
+from edgewise.formats.firmware.features import FeatureCode, feature_code
 from edgewise.formats.firmware.pixels import PixelTables, pixel_tables
 from edgewise.formats.firmware.sources import (
     CMAKE_LISTS,
@@ -20,9 +21,11 @@ __all__ = [
     "FLOAT_TOLERANCE",
     "MARK",
     "Decoder",
+    "FeatureCode",
     "Firmware",
     "PixelTables",
     "SelfTest",
+    "feature_code",
     "file_names",
     "identifier",
     "notice",

@@ -10,13 +10,26 @@ from edgewise import ops
 from edgewise.errors import UnsupportedError
 from edgewise.formats.firmware import text
 from edgewise.formats.firmware.detector import Decoder
+from edgewise.formats.firmware.features import FeatureCode
 from edgewise.formats.firmware.pixels import PixelTables
 from edgewise.graph import Array, DType, Graph, Model, Value
 
 MARK = "Written by edgewise export, layout 1."
 """Each file starts so, and only such a file is ever replaced."""
 CMAKE_LISTS = "CMakeLists.txt"
-_PARTS = ("model.h", "model.c", "resolver.h", "run.h", "run.cc", "preprocess.c", "detect.h", "detect.c", "self_test.cc")
+_PARTS = (
+    "model.h",
+    "model.c",
+    "resolver.h",
+    "run.h",
+    "run.cc",
+    "preprocess.c",
+    "detect.h",
+    "detect.c",
+    "features.h",
+    "features.c",
+    "self_test.cc",
+)
 FLOAT_TOLERANCE = 1e-3
 """Of the greatest element. A board sums in float32, in an order of its own."""
 _IRREGULAR = {
@@ -37,6 +50,8 @@ class SelfTest:
     first: Sequence[Array]
     second: Sequence[Array]
     """The outputs of two runs in a row."""
+    samples: Array | None = None
+    """That the front end makes the input from."""
 
     def expected(self, position: int) -> list[Array]:
         """The second is stored only if state makes it differ."""
@@ -65,6 +80,7 @@ class Firmware:
     resets: bool
     """The interpreter is reset before each run."""
     decoder: Decoder | None
+    features: FeatureCode | None = None
 
     @property
     def operators(self) -> list[str]:
@@ -111,6 +127,7 @@ def render(name: str, graph: Graph, templates: Mapping[str, str], **context: obj
 def sources(firmware: Firmware, cmake_file: str) -> dict[str, bytes]:
     absent = {"preprocess.c": firmware.pixels is None, "self_test.cc": firmware.self_test is None}
     absent |= dict.fromkeys(("detect.h", "detect.c"), firmware.decoder is None)
+    absent |= dict.fromkeys(("features.h", "features.c"), firmware.features is None)
     parts = {f"{firmware.name}_{part}": part for part in _PARTS if not absent.get(part)}
     compiled = [file for file in parts if not file.endswith(".h")]
     context = {"it": firmware, "compiled": compiled, "own_headers": _OWN_HEADERS, "header": None}
