@@ -15,12 +15,13 @@ from edgewise import ops
 from edgewise.cli.parser import build_parser
 from edgewise.devices import built_in_names
 from edgewise.devices.target import Target
+from edgewise.jobs.demo_audio import AudioDemoResult
 from edgewise.jobs.latency_fit import calibrate
 from edgewise.pipeline.streaming import PipelineBench
 from edgewise.quantization.model import Prepared
 from edgewise.report.documents import json_keys
 
-_DEFERRED = {"Prepared": Prepared, "PipelineBench": PipelineBench}
+_DEFERRED = {"Prepared": Prepared, "PipelineBench": PipelineBench, "AudioDemoResult": AudioDemoResult}
 """Classes that a result names, and that its module imports only for type checking."""
 
 

@@ -143,8 +143,9 @@ RECURRENT = [
     (ops.Lstm(couples_gates=True, output=ops.Squash("scaled_tanh", 2, 0.5)), x(3, 1, 4), x(12, 4), x(12, 3)),
 ]
 WITHOUT_GRADIENTS = {
+    "its gradient is an estimator, which differences cannot check": "StraightRound",
     "piecewise constant, or not of real numbers": """
-        Sign Floor Ceil Round FloorDiv ZerosLike Range ShapeOf RankOf BroadcastShapes ArgMax ArgMin OneHot Where Unique
+        Sign Floor Ceil FloorDiv ZerosLike Range ShapeOf RankOf BroadcastShapes ArgMax ArgMin OneHot Where Unique
         Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot Bitwise ReduceAny ReduceAll
         PackSigns UnpackSigns BinaryConv BinaryMaxPool DetectionPostProcess BestBoxes SuppressOverlaps""",
     "replaced by other operators first": "Quantize Dequantize ChannelsFirst UpsamplingConv Rnn Gru Lstm FusedLstm",

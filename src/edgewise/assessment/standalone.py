@@ -244,4 +244,4 @@ def with_standalone_advice(found: Assessment, model: Model, request: Request) ->
     needs += f", and takes about {other.latency_ms:.3g} ms" if other.latency_ms and not found.fits_latency else ""
     line = f"Compiled by `export --standalone`, it fits as it is, in {needs}."
     command = found.next_command or advised(other, model, request).next_command
-    return replace(found, advice=(line, *(found.advice if found.next_command else ())), next_command=command)
+    return replace(found, advice=(line, *found.advice), next_command=command)

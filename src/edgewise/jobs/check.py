@@ -22,7 +22,7 @@ from edgewise.devices import Arrangement, Assessment
 from edgewise.devices.placement.evidence import CompiledFile, CoralLog, Evidence
 from edgewise.devices.target import EdgeTpuRuntime, MicroRuntime
 from edgewise.devices.toolchains import is_about
-from edgewise.errors import InputError, UnsupportedError, located
+from edgewise.errors import InputError, ModelError, located
 from edgewise.files import PathLike, as_text, read_file
 from edgewise.formats import tflite
 from edgewise.formats.firmware import feature_code
@@ -146,7 +146,7 @@ def check(
         )
         raise InputError(f"--standalone does not go with --verify, --evidence or --together; {remedy}")
     model = as_model(model)
-    with contextlib.suppress(UnsupportedError):  # an STFT that stays is then named as an obstacle
+    with contextlib.suppress(ModelError):  # an STFT that stays is then named as an obstacle
         model = listening(model)
     require_sizes(model)
     named = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
