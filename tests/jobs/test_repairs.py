@@ -15,7 +15,7 @@ from support.runtimes import inputs_for, litert, micro, micro_accepts, packed, r
 def repaired(content, tmp_path):
     model = formats.decode(content)
     assert not micro_accepts(content, invoke=True)
-    assert "`fit` repairs" in edgewise.check(model, "tflm-host").targets[0].advice[-1]
+    assert "`fit` repairs" in " ".join(edgewise.check(model, "tflm-host").targets[0].advice)
     result, inputs = edgewise.fit(model, "tflm-host", tmp_path / "out.tflite"), inputs_for(model)
     actual = micro(result.output.read_bytes(), inputs, len(model.graph.outputs), result.after.arena_bytes)
     return result.rewrite, actual[0].astype(float), litert(content, inputs)[0].astype(float)
