@@ -41,8 +41,9 @@ class Request(NamedTuple):
     def resolve(self) -> Target:
         """With the memory that is left beside any front end."""
         target = self.whole
-        if (cost := self.front_end) is None:
+        if self.features is None:
             return target
+        cost = cost_of(self.features, target)
         pairs = (target.ram_limit, cost.ram_bytes), (target.flash_limit, cost.flash_bytes)
         return target.limited(*(limit and max(limit - taken, 1) for limit, taken in pairs))
 
@@ -61,12 +62,13 @@ class Request(NamedTuple):
     @property
     def spare_ms(self) -> float | None:
         """For the model itself."""
-        taken = (self.front_end.latency_ms or 0) if self.front_end else 0
+        taken = (cost.latency_ms or 0) if (cost := self.front_end) else 0
         return None if self.max_ms is None else max(self.max_ms - taken, 1e-9)
 
     def completed(self, found: Assessment) -> Assessment:
         """With what a target does not know of: the front end, and the limit on latency."""
         if found.front_end is None and (cost := self.front_end):
+            whole = self.whole
             found = replace(
                 found,
                 front_end=cost,
@@ -74,8 +76,8 @@ class Request(NamedTuple):
                 flash_bytes=found.flash_bytes + cost.flash_bytes,
                 code_bytes=found.code_bytes and found.code_bytes + cost.flash_bytes,
                 latency_ms=found.latency_ms and found.latency_ms + (cost.latency_ms or 0),
-                ram_limit=found.ram_limit and self.whole.ram_limit,
-                flash_limit=found.flash_limit and self.whole.flash_limit,
+                ram_limit=found.ram_limit and whole.ram_limit,
+                flash_limit=found.flash_limit and whole.flash_limit,
             )
         if (limit := self.max_ms) is None or found.latency_limit_ms == limit:
             return found

@@ -92,7 +92,7 @@ class Search:
     def run(self, network: Network, descend_to: float | None) -> tuple[Model, bool]:
         """The quantized model, and whether it was trained with its rounding."""
         state = self.state
-        if not state.is_cut and Gauge(self.budget, self.budget.aim).measure(network) > 0:
+        if not state.is_cut and self.budget.measured(network)[0].excess(self.budget.aim) > 0:
             network, state.is_cut = self._within_budget(network), True
             self._keep(network)
         if state.is_cut and state.trained < 1:

@@ -41,7 +41,7 @@ from edgewise.passes.fix_shapes import require_sizes
 from edgewise.passes.recurrence import forms_named
 from edgewise.progress import Progress
 from edgewise.tiling.rewrite import Rewrite, Rewriter, TradeOff
-from edgewise.units import parse_share, parse_tolerance
+from edgewise.units import parse_ms, parse_share, parse_tolerance
 from edgewise.verify import Proof, save_verified, verify as verify_model
 
 if TYPE_CHECKING:
@@ -148,7 +148,9 @@ def fit(
             "--standalone does not go with --verify or --lossy; `export --standalone --verify` runs the firmware"
         )
     request, path = Request(target, ram, flash, max_latency), Path(output)
-    toolchain, _ = devices.toolchain_for(resolve(request.resolve())), request.max_ms
+    toolchain = devices.toolchain_for(resolve(request.resolve()))
+    if max_latency is not None:
+        parse_ms(max_latency)  # so that a bad one stops it before any work
     default = SMALLEST_EXTRA_MACS if smallest else BUDGET_EXTRA_MACS
     limit = parse_share(default if max_extra_macs is None else max_extra_macs, "--max-extra-macs")
     swaps, allowed = _parse_swaps(lossy), parse_tolerance(tolerance)

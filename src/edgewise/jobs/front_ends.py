@@ -11,6 +11,7 @@ from edgewise.data.front_ends import KINDS, USUAL_RATE, Features, FrontEnd, for_
 from edgewise.data.recordings import Recordings, medium_of
 from edgewise.data.sensor_tables import read_table
 from edgewise.data.sources import Listing
+from edgewise.data.streams import fed
 from edgewise.errors import InputError, located
 from edgewise.formats.front_end import front_end_of, with_front_end
 from edgewise.formats.state import links_of
@@ -83,8 +84,8 @@ def _for_sensors(asked: Features, tensor: TensorType, path: Path | None, label: 
 def _fed_input(model: Model) -> TensorType:
     from edgewise.training.frozen_split import for_one_sample
 
-    links = links_of(model)
-    if len(inputs := [x for i, x in enumerate(for_one_sample(model.graph).inputs) if i not in links]) != 1:
+    inputs, _ = fed(for_one_sample(model.graph).inputs, links_of(model), {})
+    if len(inputs) != 1:
         raise InputError(f"a front end fills one input, and it has {len(inputs)}; name its --state, or give an .npz")
     return inputs[0].type
 
