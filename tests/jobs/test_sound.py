@@ -104,6 +104,16 @@ def test_the_front_end_counts_against_the_limits(here):
     assert "Front end: 24 log-mel features for 49 frames" in here("check net.tflite -t stm32l4r5").out
 
 
+def test_models_on_one_device_each_count_their_front_end(here):
+    def together(ram=None):
+        return edgewise.check("net.tflite", "stm32l4r5", beside=["net.tflite"], ram=ram)
+
+    report = together()
+    arenas = min(way.ram_bytes for way in report.together[0].arrangements)
+    needed = arenas + 2 * report.targets[0].front_end.ram_bytes
+    assert together(needed).fits and not together(needed - 1).fits
+
+
 def long_recording(path, kinds):
     rng = np.random.default_rng(3)
     soundfile.write(path, as_pcm(np.concatenate([whistle(kind, rng) for kind in kinds])), 16000)

@@ -273,6 +273,9 @@ def _together(reports: Sequence[CheckReport], position: int, target: devices.Tar
     if target.flash_limit and (flash := sum(each.flash_bytes for each in found)) > target.flash_limit:
         causes.append(f"they need {flash:,} B of flash, of which there is {target.flash_limit:,} B")
     causes += [f"{file} is too slow" for file, each in zip(files, found, strict=True) if not each.fits_latency]
+    # The target has made room for the first model's front end only.
+    if target.ram_limit and (others := sum(each.front_end.ram_bytes for each in found[1:] if each.front_end)):
+        target = target.limited(max(target.ram_limit - others, 1))
     ways = () if causes else tuple(devices.toolchain_for(target).together(found))
     return Together(target.name, files, ways, causes[0] if causes else None)
 
