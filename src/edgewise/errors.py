@@ -80,6 +80,12 @@ _REMEDIES = {
     errno.EAGAIN: "close other programs, and try again",
     errno.EIO: "check the disk",
 }
+_WINDOWS_REMEDIES = {
+    **dict.fromkeys((5, 32, 33, 1224), f"close any program that has it open, or {_NO_RIGHT}"),
+    123: 'use a shorter name, without any of < > : " | ? *',
+    206: "use a shorter path",
+}
+"""By the codes of winerror.h: a file that is in use, an invalid name, and a long path."""
 _NO_MEMORY = "this machine ran out of memory; free some, or use a smaller model"
 
 
@@ -107,6 +113,7 @@ def _explained(error: Exception, path: object, action: str) -> str | None:
     if isinstance(error, OSError):
         path, cause = path or error.filename, error.strerror or text
         remedy = _REMEDIES.get(error.errno or 0, "check the path" if path else "check the disk and the current folder")
+        remedy = _WINDOWS_REMEDIES.get(getattr(error, "winerror", 0), remedy)
     elif isinstance(error, UnicodeEncodeError) and "\udc80" <= error.object[error.start] <= "\udcff":
         path = path or error.object[max(error.start - 40, 0) : error.end + 20]
         cause, remedy = "the name is not UTF-8", "rename the file"

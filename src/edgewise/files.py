@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from edgewise import system
 from edgewise.errors import InputError, MachineError, system_errors
 
 PathLike = str | os.PathLike[str]
@@ -34,6 +35,11 @@ def read_file(path: Path, limit: int) -> bytes:
 def as_text(content: bytes) -> str:
     """UTF-8, or the UTF-16 that Windows PowerShell's > writes. What is neither becomes replacement characters."""
     return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+
+
+def in_name_order(paths: Iterable[Path]) -> list[Path]:
+    """The same on every system. Windows' paths would sort without regard to case."""
+    return sorted(paths, key=lambda path: path.parts)
 
 
 def check_output(path: Path, *inputs: Path | None) -> None:
@@ -90,7 +96,7 @@ def write_file(path: Path, content: bytes, *, durable: bool = True) -> None:
         draft = _beside(target)
         try:
             _create(draft, content, durable=durable)
-            draft.replace(target)
+            system.move(draft, target)
         finally:
             _discard(draft)
 
@@ -116,7 +122,7 @@ def write_folder(path: Path, files: Mapping[str, bytes], *, mark: str = "", stal
             if exists:
                 _exchange(folder, draft, sorted((each.name for each in draft.iterdir()), key=mark.__eq__), stale)
             else:
-                draft.rename(folder)
+                system.move(draft, folder)
         finally:
             _discard(draft)
 
@@ -129,11 +135,11 @@ def _exchange(folder: Path, draft: Path, names: Sequence[str], stale: Sequence[s
     with _uninterrupted():
         try:
             for source, target in (*retiring, *((draft / name, folder / name) for name in names)):
-                source.rename(target)
+                system.move(source, target)
                 done.append((source, target))
         except BaseException:
             for source, target in reversed(done):
-                target.rename(source)
+                system.move(target, source)
             raise
         for _, retired in retiring:
             _discard(retired)
@@ -143,7 +149,7 @@ def _exchange(folder: Path, draft: Path, names: Sequence[str], stale: Sequence[s
 def _uninterrupted() -> Iterator[None]:
     """Put off Ctrl-C and a request to terminate until the end. Only the main thread may set a handler."""
     is_main, caught = threading.current_thread() is threading.main_thread(), list[int]()
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) is not None]
+    numbers = [n for n in system.ENDING_SIGNALS if is_main and signal.getsignal(n) is not None]
     handlers = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in numbers}
     try:
         yield

@@ -119,7 +119,7 @@ class _Written(Routine):
 
 
 class Emulator:
-    """It stands in for the pool's `_System` too."""
+    """It stands in for the pool's `_Scheduler` too."""
 
     def __init__(self, machine, folder):
         self.machine, self.routines, self.threads_started = machine, {}, 0
@@ -221,7 +221,7 @@ def emulating(machine):
         patch.setattr(jit, "Library", emulator.library)
         patch.setattr(jit, "allocate", emulator.allocate)
         patch.setattr(pool, "allocate", emulator.allocate)
-        patch.setattr(pool, "_system", lambda: emulator)
+        patch.setattr(pool, "_scheduler", lambda: emulator)
         patch.setattr(pool, "usable_cores", lambda: 8)
         try:
             yield emulator

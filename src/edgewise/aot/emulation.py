@@ -167,7 +167,7 @@ def _build(package: Package, folder: Path, flags: Sequence[str]) -> dict[str, in
 def _run(folder: Path, *command: str) -> str:
     try:
         done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_MOST_SECONDS
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_MOST_SECONDS
         )
     except subprocess.TimeoutExpired:
         raise InputError(f"{command[0]} had not finished after {_MOST_SECONDS} s; leave --verify out") from None

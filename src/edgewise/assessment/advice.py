@@ -1,7 +1,6 @@
 """What to do about a model that does not fit, and the command to type next. None of it runs the search."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from edgewise.formats.usage import usage_of
 from edgewise.graph import DType, Model, Node, Role
 from edgewise.passes.integer_io import integer_ends
 from edgewise.repairs.loading import is_repairable
+from edgewise.system import command_line
 from edgewise.units import format_shape, parse_ms
 
 TargetLike = Target | PathLike
@@ -238,7 +238,7 @@ def _compile_command(found: Assessment, model: Model, toolchain: Toolchain) -> s
     ):  # the compiler would see another model
         return None
     words = toolchain.compile_command(found, _as_argument(model.path))
-    return shlex.join(words) if words else None
+    return command_line(words) if words else None
 
 
 def require_standalone(**flags: bool) -> None:
@@ -270,7 +270,7 @@ def command_for(verb: str, model: Model, request: Request, *flags: str) -> str |
         words += [] if size is None else [flag, str(size)]
     for value in model.graph.inputs if model.source.is_resized else ():
         words.append(f"--shape={value.name}={format_shape(value.shape)}")
-    return shlex.join([*words, *model.source.cut_by, *flags])
+    return command_line([*words, *model.source.cut_by, *flags])
 
 
 def _as_argument(path: object) -> str:

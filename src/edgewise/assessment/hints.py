@@ -1,6 +1,5 @@
 """What kind of model it is, where that calls for a flag: a streaming model, or a detector."""
 
-import shlex
 from dataclasses import dataclass, replace
 
 from edgewise.devices import Assessment
@@ -8,6 +7,7 @@ from edgewise.formats.state import likely_state
 from edgewise.formats.usage import usage_of
 from edgewise.graph import Model
 from edgewise.passes.cut import cut
+from edgewise.system import command_line, quoted
 from edgewise.units import plural
 
 
@@ -32,7 +32,7 @@ class Hints:
 def hints_for(model: Model) -> Hints:
     usage, found, lines = usage_of(model), _detector(model), []
     if state := {} if usage.state else likely_state(model.graph):
-        flags = shlex.join(f"--state={name}={result}" for name, result in state.items())
+        flags = command_line(f"--state={name}={result}" for name, result in state.items())
         lines.append(
             f"It looks like a streaming model. With {flags}, edgewise feeds the state back when it calibrates, "
             "measures, runs or exports it."
@@ -78,6 +78,6 @@ def with_cut_list(found: Assessment, model: Model, detector: DetectorSummary | N
         names = [y.name for y in ours if y in graph.outputs or not off.isdisjoint(readers[y])] if off else []
     if not names or not all(name and "," not in name for name in names):
         return found
-    flag = shlex.quote(f"--intermediate_tensors={','.join(names)}")
+    flag = quoted(f"--intermediate_tensors={','.join(names)}")
     line = f"If the compiler fails, or takes less, tell it where to cut: {flag}"
     return replace(found, cut_tensors=tuple(names), advice=(*found.advice, line))

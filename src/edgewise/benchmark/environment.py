@@ -5,9 +5,6 @@ import hashlib
 import importlib.metadata
 import os
 import platform
-import re
-import resource
-import sys
 from pathlib import Path
 
 import threadpoolctl
@@ -15,7 +12,8 @@ import threadpoolctl
 from edgewise import jit
 from edgewise.benchmark.recording import Facts
 from edgewise.jit.library import llvm_version
-from edgewise.jit.machine import allowed_cores, cpu_quota
+from edgewise.jit.machine import cpu_quota
+from edgewise.system import allowed_cores
 
 VECTOR_INSTRUCTIONS = (
     *("sse4.2", "avx", "avx2", "fma", "avxvnni", "avx512f", "avx512bw", "avx512vnni"),
@@ -39,7 +37,7 @@ def thread_variables() -> dict[str, str]:
 def cpufreq(setting: str) -> str | None:
     """One of Linux's frequency scaling settings, where there are any."""
     with contextlib.suppress(OSError):
-        return Path("/sys/devices/system/cpu/cpu0/cpufreq", setting).read_text().strip()
+        return Path("/sys/devices/system/cpu/cpu0/cpufreq", setting).read_text("utf-8").strip()
     return None
 
 
@@ -76,14 +74,6 @@ def software_facts(package: str) -> Facts:
         blas = next((f"{each['internal_api']} {each['version']}" for each in libraries), None)
         facts |= {"engine's source": _source_digest(), "LLVM": llvm_version(), "BLAS": blas}
     return {what: fact for what, fact in facts.items() if fact}
-
-
-def peak_resident_bytes() -> int:
-    """The most memory that this process has held."""
-    with contextlib.suppress(OSError):  # Linux's `getrusage` would count that of the process which started this one
-        if found := re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes()):
-            return int(found[1]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _source_digest() -> str:

@@ -9,6 +9,7 @@ import sys
 import traceback
 from typing import TextIO
 
+from edgewise import system
 from edgewise.cli.parser import build_parser
 from edgewise.errors import EdgewiseError, system_errors
 
@@ -24,9 +25,10 @@ def main() -> None:
         if getattr(sys, name) is None:  # closed by the caller, as with `>&-`
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
         if reconfigure := getattr(getattr(sys, name), "reconfigure", None):
-            reconfigure(errors="backslashreplace")  # a name that the terminal cannot spell must not stop the report
+            # A name that the terminal cannot spell must not stop the report.
+            reconfigure(encoding=system.stream_encoding(), errors="backslashreplace")
     try:
-        status = 0 if _run(sys.argv[1:] or ["--help"]) else 1
+        status = 0 if _run([*system.expanded(sys.argv[1:])] or ["--help"]) else 1
     except EdgewiseError as error:
         _say(str(error))
         status = 2

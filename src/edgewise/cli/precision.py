@@ -1,12 +1,12 @@
 """The flags with which `quantize` and `fit` quantize, and the command of a remedy."""
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgewise.cli import flags
+from edgewise.system import command_line
 from edgewise.units import format_shape
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def command(verb: str, files: list[Path], options: dict[str, Any]) -> str:
             words.append(f"{flag}={','.join(f'{each:.10g}' if isinstance(each, float) else each for each in option)}")
         else:
             words.append(f"{flag}={option}")
-    return shlex.join(words)
+    return command_line(words)
 
 
 def _words(flag: str) -> list[str]:

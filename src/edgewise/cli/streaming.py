@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from edgewise.errors import InputError
+from edgewise.system import EDGE_TPU_LIBRARY
 
 if TYPE_CHECKING:
     from edgewise.pipeline.streaming import PipelineOptions
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 def add_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("when MODEL is the manifest that `split` wrote, or its folder")
     group.add_argument("--runtime", choices=("engine", "litert"), help="what runs each stage; by default the engine")
-    group.add_argument("--delegate", metavar="LIBRARY", help="run on LiteRT with this, such as libedgetpu.so.1")
+    group.add_argument("--delegate", metavar="LIBRARY", help=f"run on LiteRT with this, such as {EDGE_TPU_LIBRARY}")
     group.add_argument(
         "--delegate-option", type=_option, action="append", default=[], metavar="KEY=VALUE", help="for the delegate"
     )

@@ -12,7 +12,7 @@ import numpy as np
 from edgewise.data.naming import Keys, Split, Use, chosen_splits, split_named
 from edgewise.data.pictures import looks_like_picture, picture_levels, takes_pictures
 from edgewise.errors import InputError
-from edgewise.files import read_file
+from edgewise.files import in_name_order, read_file
 from edgewise.graph import Array, TensorType
 
 MAX_PICTURE_BYTES = 2**28
@@ -129,7 +129,7 @@ def _splits(folders: Sequence[str]) -> dict[Split, str]:
 
 def _visible(folder: Path) -> list[Path]:
     try:
-        return sorted(path for path in folder.iterdir() if not (path.is_dir() and _is_hidden(path.name)))
+        return in_name_order(path for path in folder.iterdir() if not (path.is_dir() and _is_hidden(path.name)))
     except OSError as error:
         raise InputError(f"cannot list it ({error.strerror}); check its permissions") from None
 
@@ -140,7 +140,7 @@ def _is_hidden(name: str) -> bool:
 
 def files_under(folder: Path) -> list[Path]:
     found = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
-    return sorted(path for path in found if not any(map(_is_hidden, path.relative_to(folder).parts[:-1])))
+    return in_name_order(path for path in found if not any(map(_is_hidden, path.relative_to(folder).parts[:-1])))
 
 
 class Arrays(Source):

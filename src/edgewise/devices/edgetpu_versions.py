@@ -19,5 +19,5 @@ def refusal(node: Node) -> str | None:
 
 @functools.cache
 def _newest() -> dict[str, int]:
-    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["newest"]
+    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))["newest"]
     return {name: int(version) for version, names in table.items() for name in names}

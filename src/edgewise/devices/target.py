@@ -244,7 +244,7 @@ def own_table(name: PathLike) -> dict[str, Any]:
 
 
 def _path(name: PathLike) -> Path:
-    is_path = not isinstance(name, str) or name.lower().endswith(".toml") or "/" in name
+    is_path = not isinstance(name, str) or name.lower().endswith(".toml") or Path(name).name != name
     return Path(name) if is_path else _built_in_path(str(name))
 
 

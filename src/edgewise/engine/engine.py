@@ -1,11 +1,10 @@
 """The engine as its callers see it."""
 
-import os
 import threading
 import weakref
 from typing import NamedTuple
 
-from edgewise import jit
+from edgewise import jit, system
 from edgewise.engine.feed import Feed, arrange
 from edgewise.engine.lowering import Setting
 from edgewise.engine.session import Session
@@ -90,4 +89,4 @@ def _renew_locks() -> None:
         engine._lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_renew_locks)
+system.around_fork(after_in_child=_renew_locks)

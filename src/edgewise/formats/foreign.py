@@ -3,9 +3,10 @@
 import contextlib
 import io
 import re
-import shlex
 import zipfile
 from pathlib import Path
+
+from edgewise.system import quoted
 
 _TO_ONNX = "torch.onnx.export(model.eval(), (example_input,), 'model.onnx')"
 _KERAS = (
@@ -55,9 +56,9 @@ def describe_foreign(content: bytes, path: Path | None = None) -> str | None:
     if not found or isinstance(found[0], str):
         return f"this is {found[0]}" if found else None
     words, code = found[0]
-    code = code.replace("FILE", repr(str(path or "FILE")))
-    is_plain = re.fullmatch(r"[\w ./:+-]*", str(path))  # else the shell would act on it between double quotes
-    return f"this is {words}: python -c " + (f'"{code}"' if is_plain else shlex.quote(code))
+    code = code.replace("FILE", repr(name := path.as_posix() if path else "FILE"))
+    is_plain = re.fullmatch(r"[\w ./:+-]*", name)  # else the shell would act on it between double quotes
+    return f"this is {words}: python -c " + (f'"{code}"' if is_plain else quoted(code))
 
 
 def _members(content: bytes) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
+from edgewise import system
 from edgewise.errors import InputError
 from edgewise.files import write_file
 
@@ -52,16 +53,15 @@ class CodeCache:
             return "there is no home folder to keep it in"
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            status = self.folder.stat()
+            # What is in here gets executed, so nobody else may be able to write it.
+            return "another user can write to it" if system.others_can_write(self.folder) else None
         except OSError as error:
             return f"it cannot be created ({error.strerror})"
-        # What is in here gets executed, so nobody else may be able to write it.
-        return "another user can write to it" if status.st_uid != os.geteuid() or status.st_mode & 0o022 else None
 
 
 def _usual_root() -> str:
     try:
-        return platformdirs.user_cache_dir("edgewise")
+        return platformdirs.user_cache_dir("edgewise", appauthor=False)
     except (KeyError, RuntimeError):  # as in a container that runs under a user ID with no account
         return "~/.cache/edgewise"
 

@@ -3,18 +3,21 @@
 import functools
 import hashlib
 import inspect
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from edgewise import system
 from edgewise.errors import using_internals
 from edgewise.jit.cache import CodeCache
 from edgewise.jit.function import Function
 from edgewise.jit.machine import Machine, host
 from edgewise.jit.routine import Routine
+
+_ROOM_FOR_IMPORTS = "@room = internal global [256 x i8] zeroinitializer"
+"""LLVM reserves no memory for the addresses of the C functions that an object calls. They take this array's."""
 
 
 class Library:
@@ -25,7 +28,8 @@ class Library:
         symbols = {routine: _symbol(routine) for routine in dict.fromkeys(routines)}
         self.compiled = 0
         """How many of the routines were not in the cache."""
-        self._linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target(host()))
+        # llvmlite's own memory manager keeps an object's code and constants within reach of each other.
+        self._linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target(host()), use_lmm=True)
         for routine, symbol in symbols.items():
             if (code := cache.get(symbol)) is None:
                 cache.put(symbol, code := object_code(routine, symbol))
@@ -57,7 +61,7 @@ def assembly(routine: Routine) -> str:
 def _optimized(routine: Routine, symbol: str) -> Any:
     function = Function(symbol, routine.machine, routine.parameters)
     routine.generate(function)
-    module, target = llvm.parse_assembly(function.module()), _target(routine.machine)
+    module, target = llvm.parse_assembly(f"{_ROOM_FOR_IMPORTS}\n{function.module()}"), _target(routine.machine)
     module.triple, module.data_layout = routine.machine.triple, str(target.target_data)
     module.verify()
     # Kernels come vectorized and unrolled, so the full pipeline would only cost time.
@@ -78,10 +82,13 @@ def _new_target(machine: Machine) -> Any:
 
 _target = functools.cache(_new_target)
 
+for _name, _address in system.pinned_symbols().items():
+    llvm.add_symbol(_name, _address)
+
 # A fork waits for LLVM to be idle. Otherwise the child would inherit its lock, held by a thread that is not there.
 with using_internals("llvmlite"):
     _llvm_lock = llvm.ffi.lib._lock
-os.register_at_fork(
+system.around_fork(
     before=_llvm_lock.__enter__,
     after_in_parent=lambda: _llvm_lock.__exit__(None, None, None),
     after_in_child=lambda: _llvm_lock.__exit__(None, None, None),

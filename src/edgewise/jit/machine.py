@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import llvmlite.binding as llvm
+
+from edgewise import system
+from edgewise.system import allowed_cores
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,18 @@ class Machine:
 def host() -> Machine:
     try:
         features = llvm.get_host_cpu_features().flatten().split(",")
-    except RuntimeError:  # LLVM cannot ask on some systems; the processor's name then implies them
+    except RuntimeError:  # LLVM cannot ask on some systems, such as macOS on Arm
         features = []
-    return Machine.named(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    triple = system.loadable_triple(llvm.get_process_triple())
+    if triple.startswith(("aarch64", "arm64")):
+        features = [*filter(None, features), "+neon", "+dotprod" if system.has_arm_dot_products() else "-dotprod"]
+    return Machine.named(triple, llvm.get_host_cpu_name(), features)
 
 
 def usable_cores() -> int:
     """The cores that this process may run on, and no more than its container's CPU quota allows."""
     quota = cpu_quota()
     return allowed_cores() if quota is None else min(allowed_cores(), math.ceil(quota))
-
-
-def allowed_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
@@ -62,7 +63,7 @@ def cpu_quota(root: Path = Path("/")) -> float | None:
     for group in _control_groups(root):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"
-                quota, period = (int(word) for name in names for word in (group / name).read_text().split())
+                quota, period = (int(word) for name in names for word in (group / name).read_bytes().split())
                 if quota > 0 and period > 0:
                     quotas.append(quota / period)
     return min(quotas, default=None)
@@ -73,7 +74,7 @@ def _control_groups(root: Path) -> Iterator[Path]:
     top = root / "sys/fs/cgroup"
     yield top
     with contextlib.suppress(OSError, ValueError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
+        for line in (root / "proc/self/cgroup").read_text("utf-8").splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
                 group = Path(path.lstrip("/"))

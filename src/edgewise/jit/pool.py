@@ -1,18 +1,17 @@
 """The thread pool's Python side: it lays out programs and starts threads, and `scheduler` does the rest."""
 
-import contextlib
 import ctypes
 import functools
 import math
 import os
-import signal
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from edgewise import system
 from edgewise.jit.library import Library
 from edgewise.jit.machine import host, usable_cores
 from edgewise.jit.routine import Kernel
@@ -20,7 +19,6 @@ from edgewise.jit.scheduler import LINE, PoolWord, ProgramWord, Run, Serve, Step
 
 ALIGNMENT = 128
 _WORD = ctypes.c_void_p
-_libc = ctypes.CDLL(None)
 
 
 class Call(NamedTuple):
@@ -71,23 +69,20 @@ class Pool:
 
     def __init__(self, threads: int, scratch_bytes: int, keeps: object) -> None:
         """`keeps` holds all the memory that programs will touch: a worker may still be reading after `run`."""
-        threads, system = _usable_threads(threads), _system()
+        threads, scheduler = _usable_threads(threads), _scheduler()
         state, workers = _words(PoolWord.SIZE), _words(threads, WorkerWord.SIZE)
         scratch = [allocate(scratch_bytes) for _ in range(threads)]
         workers[:, WorkerWord.POOL], workers[:, WorkerWord.INDEX] = state.ctypes.data, range(threads)
         workers[:, WorkerWord.SCRATCH] = [block.ctypes.data for block in scratch]
-        self._run, self._caller = system.run, workers.ctypes.data
-        _libc.pthread_mutex_init(_WORD(state[PoolWord.MUTEX :].ctypes.data), None)
-        _libc.pthread_cond_init(_WORD(state[PoolWord.WAKE :].ctypes.data), None)
+        self._run, self._caller = scheduler.run, workers.ctypes.data
+        system.initialize_locks(state[PoolWord.MUTEX :].ctypes.data, state[PoolWord.WAKE :].ctypes.data)
         started: list[int] = []
         memory = ctypes.py_object((state, workers, scratch, keeps))
         ctypes.pythonapi.Py_IncRef(memory)  # or Python, as it exits, would free it under the workers
-        finalizer = weakref.finalize(self, _stop, system, os.getpid(), state.ctypes.data, started, memory)
+        finalizer = weakref.finalize(self, _stop, scheduler, os.getpid(), state.ctypes.data, started, memory)
         finalizer.atexit = False  # a daemon thread may be in mid-run; sleeping workers end with the process
-        if threads > 1:
-            with _signals_blocked():
-                # If the system refuses a thread, the others take its share.
-                started.extend(filter(None, (system.start(worker.ctypes.data) for worker in workers[1:])))
+        # If the system refuses a thread, the others take its share.
+        started.extend(filter(None, (scheduler.start(worker.ctypes.data) for worker in workers[1:])))
 
     def run(self, program: Program) -> None:
         """If a signal's handler raises, as Ctrl-C's does, the rest of the run is dropped."""
@@ -100,49 +95,36 @@ class Pool:
             raise
 
 
-class _System:
+class _Scheduler:
     """The scheduler's code, and threads to run it on."""
 
     def __init__(self) -> None:
         library = Library(kind(host()) for kind in (Run, Serve, Stop))
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # never unloaded: workers may be in it at exit
         self.run = ctypes.CFUNCTYPE(None, _WORD, _WORD, _WORD)(library[Run(host())])
-        self._serve, self._stop = _WORD(library[Serve(host())]), ctypes.CFUNCTYPE(None, _WORD)(library[Stop(host())])
+        self._serve, self._stop = library[Serve(host())], ctypes.CFUNCTYPE(None, _WORD)(library[Stop(host())])
 
     def start(self, worker: int) -> int | None:
-        handle = _WORD()
-        return None if _libc.pthread_create(ctypes.byref(handle), None, self._serve, _WORD(worker)) else handle.value
+        return system.start_thread(self._serve, worker)
 
     def stop(self, state: int, threads: Sequence[int]) -> None:
         self._stop(state)
         for handle in threads:
-            _libc.pthread_join(_WORD(handle), None)
+            system.join_thread(handle)
 
 
-_system = functools.cache(_System)
+_scheduler = functools.cache(_Scheduler)
 
 
-def _stop(system: _System, owner: int, state: int, threads: Sequence[int], memory: object) -> None:
+def _stop(scheduler: _Scheduler, owner: int, state: int, threads: Sequence[int], memory: object) -> None:
     if os.getpid() == owner:  # a forked child has none of the threads
-        system.stop(state, threads)
+        scheduler.stop(state, threads)
     ctypes.pythonapi.Py_DecRef(memory)
 
 
 def _usable_threads(threads: int) -> int:
     """A thread without a core of its own only takes time from the others, or wastes the container's CPU quota."""
     return min(threads, usable_cores()) if threads > 1 else 1
-
-
-@contextlib.contextmanager
-def _signals_blocked() -> Iterator[None]:
-    """A new thread inherits the mask, so the application's signals go to its own threads. A fault is still reported."""
-    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _words(*shape: int) -> npt.NDArray[np.int64]:

@@ -12,17 +12,16 @@ steps, while the workers go on. A run that is then abandoned has its tasks claim
 """
 
 import contextlib
-import sys
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
-from edgewise.jit.expr import I32, I64, Expr, Index, Variable
+from edgewise.jit.expr import F64, I32, I64, Expr, Index, Variable
 from edgewise.jit.function import Function
 from edgewise.jit.pointer import Pointer
 from edgewise.jit.routine import Routine
 from edgewise.jit.vectors import select
+from edgewise.system import native_calls
 
 LINE = 16
 """Words between counters, so that no two share a cache line or its neighbor."""
@@ -30,8 +29,6 @@ SPINS_BEFORE_YIELDING = 2000
 IDLE_NANOSECONDS = 300_000
 """How long a worker stays awake between runs: long enough for a caller's loop to start the next run."""
 PAUSE_NANOSECONDS = 100_000_000
-_COARSE_CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC
-"""Linux's CLOCK_MONOTONIC_COARSE is a read of memory, so it can be asked after every step."""
 
 PoolWord = IntEnum(
     "PoolWord", {"SIGNAL": 0, "PROGRAM": 1, "STOP": 2, "SLEEPERS": 3, "MUTEX": 16, "WAKE": 32, "SIZE": 48}
@@ -66,7 +63,7 @@ class Run(Routine):
 
     def _lead(self, f: Function, worker: Pointer, program: Pointer, index: Variable, abandons: Expr) -> None:
         run, steps, is_timed = program[ProgramWord.RUNS], program[ProgramWord.STEPS], program[ProgramWord.TIMED] > 0
-        pause, continues = now(f, _COARSE_CLOCK) + PAUSE_NANOSECONDS, f.variable(index < steps)
+        pause, continues = now(f, is_coarse=True) + PAUSE_NANOSECONDS, f.variable(index < steps)
         clock = f.variable(0)
         with f.when(is_timed):
             clock.set(now(f))
@@ -78,7 +75,7 @@ class Run(Routine):
                 step[StepWord.NANOSECONDS] = end - clock
                 clock.set(end)
             index.set(index + 1)
-            continues.set((index < steps) & (abandons | (now(f, _COARSE_CLOCK) < pause)))
+            continues.set((index < steps) & (abandons | (now(f, is_coarse=True) < pause)))
         program[ProgramWord.NEXT] = select(index < steps, index.get(), 0)
 
 
@@ -103,7 +100,10 @@ class Serve(Routine):
             with f.when(is_idle()), _locked(f, pool):
                 (pool + PoolWord.SLEEPERS).atomic_add(1)
                 with f.as_long_as(is_idle):
-                    f.call("pthread_cond_wait", I32, pool + PoolWord.WAKE, pool + PoolWord.MUTEX)
+                    no_timeout = f.constant(I32, -1), f.constant(I32, 0)  # which POSIX's function ignores
+                    f.invoke(
+                        native_calls(f.machine.triple).wait, pool + PoolWord.WAKE, pool + PoolWord.MUTEX, *no_timeout
+                    )
                 (pool + PoolWord.SLEEPERS).atomic_add(-1)
             seen.set((pool + PoolWord.SIGNAL).atomic_load())
             return (pool + PoolWord.STOP).atomic_load().equals(0)
@@ -174,27 +174,33 @@ def _back_off(f: Function, spins: Index) -> None:
     else:
         f.invoke("llvm.aarch64.hint", f.constant(I32, 1))
     with f.when(f.index(spins) > SPINS_BEFORE_YIELDING):
-        f.call("sched_yield", I32)
+        f.invoke(native_calls(f.machine.triple).give_way)
 
 
 def _signal(f: Function, pool: Pointer) -> None:
     (pool + PoolWord.SIGNAL).atomic_add(1)
     with f.when((pool + PoolWord.SLEEPERS).atomic_load() > 0), _locked(f, pool):
-        f.call("pthread_cond_broadcast", I32, pool + PoolWord.WAKE)
+        f.invoke(native_calls(f.machine.triple).wake_all, pool + PoolWord.WAKE)
 
 
 @contextlib.contextmanager
 def _locked(f: Function, pool: Pointer) -> Iterator[None]:
-    f.call("pthread_mutex_lock", I32, pool + PoolWord.MUTEX)
+    f.invoke(native_calls(f.machine.triple).lock, pool + PoolWord.MUTEX)
     yield
-    f.call("pthread_mutex_unlock", I32, pool + PoolWord.MUTEX)
+    f.invoke(native_calls(f.machine.triple).unlock, pool + PoolWord.MUTEX)
 
 
-def now(f: Function, clock: int = time.CLOCK_MONOTONIC) -> Expr:
-    """In nanoseconds."""
-    timespec = f.local(I64.vector(2))
-    f.call("clock_gettime", I32, f.constant(I32, clock), timespec)
-    return timespec[0] * 10**9 + timespec[1]
+def now(f: Function, *, is_coarse: bool = False) -> Expr:
+    """In nanoseconds. The coarse clock is a read of memory, so it can be asked after every step."""
+    words = f.local(I64.vector(2))
+    if clocks := native_calls(f.machine.triple).clocks:
+        f.invoke("clock_gettime", f.constant(I32, clocks[is_coarse]), words)
+        return words[0] * 10**9 + words[1]
+    if is_coarse:
+        return f.call("GetTickCount64", I64) * 10**6
+    f.invoke("QueryPerformanceCounter", words)
+    f.invoke("QueryPerformanceFrequency", words + 1)
+    return (words[0].to(F64) * (1e9 / words[1].to(F64))).to(I64)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
 import numpy as np
 
-from edgewise import jit
+from edgewise import jit, system
 from edgewise.benchmark import attribution, environment, regression, workloads
 from edgewise.benchmark.attribution import OperatorTime
 from edgewise.benchmark.drift import BATCHES
@@ -155,7 +155,7 @@ def _bench_model(
         facts |= {"batch size": str(batch_size), "layers trained": layers}
     else:
         ours = workloads.inference(model, inputs, asked)
-    resident, roofline = environment.peak_resident_bytes(), host_roofline(asked)
+    resident, roofline = system.peak_resident_bytes(), host_roofline(asked)
     timed = [ours, *(workloads.on_other_runtime(name, model, source, inputs, roofline.threads) for name in names)]
 
     bursts: list[list[Burst]] = [[] for _ in timed]

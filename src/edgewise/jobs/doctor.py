@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import threadpoolctl
 
-from edgewise import jit
+from edgewise import jit, system
 from edgewise.benchmark import environment
 from edgewise.benchmark.reference_loops import CROWDED, reference_loops
 from edgewise.benchmark.roofline import Roofline, measure_roofline
@@ -89,7 +89,7 @@ def _processor() -> Finding:
 
 
 def _cores() -> Finding:
-    present, allowed, usable = os.cpu_count() or 1, machine.allowed_cores(), jit.usable_cores()
+    present, allowed, usable = os.cpu_count() or 1, system.allowed_cores(), jit.usable_cores()
     quota = machine.cpu_quota()
     limit = "no CPU quota" if quota is None else f"a quota of {quota:.3g}"
     text = f"{usable} usable: {present} present, {allowed} allowed by affinity, {limit}"
@@ -98,7 +98,12 @@ def _cores() -> Finding:
         remedy = f"raise the quota to {usable}, as with `docker run --cpus {usable}`{fewer}"
         return Finding("Cores", "problem", f"{text}; a busy process is throttled", remedy)
     if allowed < present and allowed == usable:
-        return Finding("Cores", "note", text, "if that is not intended, start it without `taskset` or a cpuset")
+        return Finding(
+            "Cores",
+            "note",
+            text,
+            "if that is not intended, start it without an affinity, such as `taskset` or `start /affinity` sets",
+        )
     return Finding("Cores", "ok", text)
 
 

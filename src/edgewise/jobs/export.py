@@ -1,7 +1,6 @@
 """Export a model as C files: for TFLite Micro, or as standalone firmware."""
 
 import math
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,6 +36,7 @@ from edgewise.jobs.firmware import (
 from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.jobs.standalone import Options, export_standalone
+from edgewise.system import command_line
 from edgewise.units import align
 
 _NPU_CALL = "ethos-u"
@@ -175,7 +175,7 @@ def _npu_calls(original: Model, shipped: Model, device: Target) -> int:
     calls = len(_of_kind(shipped, _NPU_CALL))
     if isinstance(device.runtime, VelaRuntime):
         if not calls:
-            command = shlex.join(["vela", str(original.path or "MODEL"), *device.runtime.flags])
+            command = command_line(["vela", str(original.path or "MODEL"), *device.runtime.flags])
             raise InputError(
                 f"Vela has not compiled it for the NPU; run `{command}`, and name its output with --compiled"
             )

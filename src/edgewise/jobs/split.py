@@ -1,7 +1,6 @@
 """Split a model into balanced segments for several devices, and verify them."""
 
 import math
-import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +33,7 @@ from edgewise.passes.fix_shapes import require_sizes
 from edgewise.pipeline import Pipeline
 from edgewise.pipeline.manifest import Entry, Manifest
 from edgewise.progress import Progress
+from edgewise.system import EDGE_TPU_LIBRARY, command_line
 from edgewise.units import parse_ms, parse_rate
 from edgewise.verify.segments import verify_segments
 
@@ -178,9 +178,9 @@ class _Splitting:
         manifest = publish(folder, [part.file for part in parts], listing, *sources)
         commands = list(compile_commands(parts, [segment.device for segment in result.segments], folder))
         if all(device.is_edge_tpu for device in self.devices) and commands:
-            commands.append(shlex.join(["edgewise", "bench", str(manifest), "--delegate", "libedgetpu.so.1"]))
+            commands.append(command_line(["edgewise", "bench", str(manifest), "--delegate", EDGE_TPU_LIBRARY]))
         elif all(device.is_host for device in self.devices):
-            commands.append(shlex.join(["edgewise", "bench", str(manifest)]))
+            commands.append(command_line(["edgewise", "bench", str(manifest)]))
         return replace(result, manifest=manifest, proof=proof, commands=tuple(commands) if result.fits else ())
 
     def _result(

@@ -1,7 +1,6 @@
 """Adapt a model to my data, and give me back a file that I can deploy."""
 
 import contextlib
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -20,6 +19,7 @@ from edgewise.jobs.front_ends import FeaturesLike, listening
 from edgewise.jobs.load import ModelLike, as_model, load
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.progress import Progress
+from edgewise.system import quoted
 from edgewise.training import checkpoints, defaults
 from edgewise.training.augmentation import augmentation_for, kinds_named
 from edgewise.training.classes import Classes, arrange_classes, weights_of
@@ -285,7 +285,7 @@ def _naming_checkpoint(path: Path) -> Iterator[None]:
     except KeyboardInterrupt:
         raise checkpoints.on_stopping(path) from None
     except DivergenceError as error:
-        where = f", and --resume from the last good checkpoint, {shlex.quote(str(path))}, or delete it"
+        where = f", and --resume from the last good checkpoint, {quoted(path)}, or delete it"
         raise DivergenceError(str(error) + where * path.exists()) from None
 
 

@@ -1,6 +1,6 @@
 """A segment on its device: what it needs there, and what to run on it next."""
 
-import shlex
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from edgewise.devices import Assessment
 from edgewise.partitioning.device import Device
 from edgewise.partitioning.files import SegmentFile
 from edgewise.partitioning.results import Link, Segment
+from edgewise.system import command_line
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +69,11 @@ def compile_commands(parts: Sequence[Part], devices: Sequence[int], folder: Path
     place = f"./{folder}" if str(folder).startswith("-") else str(folder)
     for number in dict.fromkeys(devices):
         own = [part for part, device in zip(parts, devices, strict=True) if device == number]
-        files, device = [f"{place}/{part.file.path.name}" for part in own], own[0].device
+        files, device = [f"{place}{os.sep}{part.file.path.name}" for part in own], own[0].device
         if device.toolchain.takes not in (None, own[0].file.model.format):
             continue
         if device.is_edge_tpu:
-            yield shlex.join(["edgetpu_compiler", "--show_operations", "--out_dir", place, *files])
+            yield command_line(["edgetpu_compiler", "--show_operations", "--out_dir", place, *files])
             continue
         commands = (device.toolchain.compile_command(part.found, file) for part, file in zip(own, files, strict=True))
-        yield from map(shlex.join, filter(None, commands))
+        yield from map(command_line, filter(None, commands))

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import shlex
 import subprocess
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from edgewise.benchmark.timing import Timed, median_ms, time_rounds
 from edgewise.errors import InputError
 from edgewise.graph import Model
 from edgewise.partitioning.files import SegmentFile
+from edgewise.system import split_command
 from edgewise.units import parse_ms
 
 _RUNS = 12
@@ -55,7 +55,7 @@ class CommandTimer:
 
     def __init__(self, command: str | Sequence[str]) -> None:
         try:
-            self._words = shlex.split(command) if isinstance(command, str) else list(command)
+            self._words = split_command(command) if isinstance(command, str) else list(command)
         except ValueError as error:
             raise InputError(f"cannot read the command {command!r} ({error}); check its quotes") from None
         if not self._words:

@@ -1,12 +1,12 @@
 """Give inputs other sizes, and carry the change through the graph."""
 
-import shlex
 from collections.abc import Mapping
 
 from edgewise import ops
 from edgewise.errors import InputError
 from edgewise.graph import Graph, Model, Shape, TensorType, Value, check_type
 from edgewise.passes.resize_input import resize_inputs
+from edgewise.system import quoted
 from edgewise.units import format_shape
 
 
@@ -47,5 +47,5 @@ def require_sizes(model: Model) -> None:
     """For a job that has no arrays to take them from."""
     for value in model.graph.inputs:
         if value.type.is_open:
-            flag = shlex.quote(f"{value.name}={describe_shape(value.type)}")
+            flag = quoted(f"{value.name}={describe_shape(value.type)}")
             raise InputError(f"{model.label}: input '{value.name}' has a dynamic shape; set it with --shape {flag}")

@@ -13,7 +13,7 @@ import numpy as np
 from edgewise import data, formats, jit
 from edgewise.engine.feed import Feed, in_order
 from edgewise.errors import InputError, located
-from edgewise.files import PathLike
+from edgewise.files import PathLike, in_name_order
 from edgewise.graph import Array, Model, Value
 from edgewise.pipeline import Pipeline
 
@@ -148,7 +148,7 @@ def files_in(folder: Path) -> list[Path]:
     """In sorted order, without hidden files and those that file managers create."""
     with located(folder):
         try:
-            found = sorted(path for path in folder.rglob("*") if path.is_file())
+            found = in_name_order(path for path in folder.rglob("*") if path.is_file())
         except OSError as error:
             raise InputError(f"cannot list it ({error.strerror}); check its permissions") from None
         parts = {path: path.relative_to(folder).parts for path in found}

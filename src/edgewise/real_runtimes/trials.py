@@ -65,7 +65,7 @@ def _in_micro(found: Assessment, model: Model, target: Target, folder: Path) -> 
     # A kernel that reads uninitialized memory may be right by luck, so what was predicted still gets a warning.
     doubts = [f"it ran correctly once, but {each.reason}" for each in found.obstacles]
     found = replace(found, obstacles=(), warnings=(*found.warnings, *doubts), verified_by=tool)
-    return _with_arena(found, int((folder / "arena.txt").read_text()))
+    return _with_arena(found, int((folder / "arena.txt").read_bytes()))
 
 
 def _in_litert(found: Assessment, model: Model, target: Target, folder: Path) -> Assessment:
@@ -129,7 +129,7 @@ def _installed(package: str, extra: str) -> str:
     try:
         return f"{package} {importlib.metadata.version(package)}"
     except importlib.metadata.PackageNotFoundError:
-        raise _Unverified(f"{package} is not installed; run `pip install 'edgewise[{extra}]'`") from None
+        raise _Unverified(f'{package} is not installed; run `pip install ".[{extra}]"` in the clone') from None
 
 
 def _call(tool: str, command: Sequence[str], folder: Path) -> str:

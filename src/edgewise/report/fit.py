@@ -1,6 +1,5 @@
 """The text of `fit`, and of the demo that leads up to it."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from edgewise.jobs.fit import FitResult
 from edgewise.offload.placement import Placement
 from edgewise.report import check, placement, standalone
 from edgewise.report.terminal import Cell, Page, dim, duration, plain, size
+from edgewise.system import quoted
 from edgewise.tiling.rewrite import Rewrite, Tiling, TradeOff
 from edgewise.units import plural
 from edgewise.verify import Deviation, Proof
@@ -123,7 +123,7 @@ def _placing(result: FitResult, done: Placement) -> Iterator[tuple[str, str]]:
         yield "Swap", f"{swap.summary}."
     if done.loss:
         yield "Loss", f"the swaps changed the outputs by {_moved(done.loss)}."
-        retraining = f"edgewise train {shlex.quote(str(result.output))} --teacher ORIGINAL --data DATA -o OUT"
+        retraining = f"edgewise train {quoted(result.output)} --teacher ORIGINAL --data DATA -o OUT"
         yield "Train", f"to recover the accuracy by distillation, run `{retraining}`."
     for repair in done.repairs:
         yield "Repair", f"{repair.summary}."
@@ -200,22 +200,22 @@ def _show_trade_offs(page: Page, choices: Sequence[TradeOff]) -> None:
 
 
 def show_demo(page: Page, result: DemoResult) -> None:
-    model, flags = result.checked.model.file, f"-t {TARGET} --ram {RAM}"
+    model, flags = quoted(result.checked.model.file), f"-t {TARGET} --ram {RAM}"
     page.line(f"Built {model}, a small int8 network with random weights. Its board can spare {RAM} of RAM.")
     page.line()
     page.line(plain(f"$ edgewise check {model} {flags}", "cyan"))
     check.show(page, result.checked)
     page.line()
-    page.line(plain(f"$ edgewise fit {model} {flags} -o {result.fitted.output}", "cyan"))
+    page.line(plain(f"$ edgewise fit {model} {flags} -o {quoted(result.fitted.output)}", "cyan"))
     show(page, result.fitted)
 
 
 def show_audio_demo(page: Page, result: "AudioDemoResult") -> None:
     from edgewise.report import export, training
 
-    data, flags = shlex.quote(str(result.data)), f"-t {result.exported.target} --standalone"
+    data, flags = quoted(result.data), f"-t {result.exported.target} --standalone"
     files = result.model, result.trained.output, result.fitted.output, result.exported.folder
-    untrained, trained, fitted, firmware = (shlex.quote(str(each)) for each in files)
+    untrained, trained, fitted, firmware = (quoted(each) for each in files)
     page.line(f"Made recordings of whistles in {result.data}, and a small network with random weights.")
     page.line()
     page.line(plain(f"$ edgewise train {untrained} --data {data} --features log-mel -o {trained}", "cyan"))

@@ -4,18 +4,17 @@ import contextlib
 import hashlib
 import json
 import os
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
+from edgewise import system
 from edgewise.errors import InputError
 from edgewise.files import check_output
 from edgewise.graph import Array
+from edgewise.training import tensor_files
 
 VERSION = 1
 _KEY = "edgewise"
@@ -27,13 +26,14 @@ def save(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any], progre
     temporary = path.resolve().with_name(f".{path.name}.part")  # always the same, so that killed runs leave only one
     try:
         temporary.unlink(missing_ok=True)
-        safetensors.numpy.save_file(dict(arrays), temporary, {_KEY: record})  # as bytes, it would take twice the memory
-        with temporary.open("rb+") as file:
+        with temporary.open("xb") as file:
+            tensor_files.write(file, arrays, {_KEY: record})
+            file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path.resolve())
-    except (OSError, safetensors.SafetensorError) as error:
+        system.move(temporary, path.resolve())
+    except OSError as error:
         raise InputError(
-            f"{path}: cannot write it ({error}); free some disk space, or name another --checkpoint"
+            f"{path}: cannot write it ({error.strerror}); free some disk space, or name another --checkpoint"
         ) from None
     finally:
         with contextlib.suppress(OSError):
@@ -52,8 +52,9 @@ def load(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any]) -> dic
 def opened(path: Path, run: Mapping[str, Any]) -> Iterator[tuple[Callable[[str], Array], dict[str, Any]]]:
     """Its arrays by name, and the progress. A setting that the file does not have was off."""
     try:
-        with safetensors.safe_open(str(path), "numpy") as file:
-            record = json.loads(file.metadata()[_KEY])
+        with path.open("rb") as file:
+            tensors = tensor_files.Reader(file)
+            record = json.loads(tensors.metadata[_KEY])
             if record["version"] > VERSION:
                 raise InputError(f"{path}: this checkpoint has format version {record['version']}; upgrade edgewise")
             stored = dict(record["run"])
@@ -62,8 +63,8 @@ def opened(path: Path, run: Mapping[str, Any]) -> Iterator[tuple[Callable[[str],
                 raise InputError(
                     f"{path}: this checkpoint is from a run with another {noun}; use the same, or delete it"
                 )
-            yield file.get_tensor, dict(record["progress"])
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
+            yield tensors.__getitem__, dict(record["progress"])
+    except (OSError, KeyError, TypeError, ValueError):
         raise InputError(f"{path}: this is not a complete edgewise checkpoint; delete it, and start again") from None
 
 
@@ -84,5 +85,5 @@ def digest(arrays: Iterable[Array]) -> str:
 
 
 def on_stopping(path: Path) -> KeyboardInterrupt:
-    where = f"; repeat the command with --resume to go on from {shlex.quote(str(path))}"
+    where = f"; repeat the command with --resume to go on from {system.quoted(path)}"
     return KeyboardInterrupt("stopped" + where * path.exists())

@@ -69,4 +69,4 @@ def costs(family: str) -> Costs:
 
 @functools.cache
 def families() -> dict[str, Costs]:
-    return msgspec.convert(tomllib.loads(CONSTANTS.read_text())["families"], dict[str, Costs])
+    return msgspec.convert(tomllib.loads(CONSTANTS.read_text("utf-8"))["families"], dict[str, Costs])

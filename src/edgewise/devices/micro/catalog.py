@@ -87,4 +87,4 @@ def catalog(runtime: MicroRuntime) -> Catalog:
 
 @functools.cache
 def _read(kernels: str) -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name(f"{kernels}.toml").read_text())
+    return tomllib.loads(Path(__file__).with_name(f"{kernels}.toml").read_text("utf-8"))

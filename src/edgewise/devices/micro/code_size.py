@@ -39,4 +39,6 @@ def code_bytes(nodes: Iterable[Node], runtime: MicroRuntime) -> int:
 
 @functools.cache
 def _table() -> dict[str, _Sizes]:
-    return msgspec.convert(tomllib.loads(Path(__file__).with_name("code_size.toml").read_text()), dict[str, _Sizes])
+    return msgspec.convert(
+        tomllib.loads(Path(__file__).with_name("code_size.toml").read_text("utf-8")), dict[str, _Sizes]
+    )

@@ -51,5 +51,5 @@ def _about(kind: str, kernels: str, simd: str) -> list[Erratum]:
 
 @functools.cache
 def all_errata() -> tuple[Erratum, ...]:
-    table = tomllib.loads(Path(__file__).with_name("errata.toml").read_text())
+    table = tomllib.loads(Path(__file__).with_name("errata.toml").read_text("utf-8"))
     return msgspec.convert(table["errata"], tuple[Erratum, ...])

@@ -112,4 +112,4 @@ def _costs(node: Node, simd: str) -> Mapping[str, float]:
 
 @functools.cache
 def _table() -> dict[str, dict[str, dict[str, float]]]:
-    return tomllib.loads(TABLE.read_text())
+    return tomllib.loads(TABLE.read_text("utf-8"))

@@ -91,7 +91,7 @@ class Rulebook:
 
 @functools.cache
 def built_in(book: str) -> tuple[Rule, ...]:
-    table = tomllib.loads((Path(__file__).with_name("rulebooks") / f"{book}.toml").read_text())
+    table = tomllib.loads((Path(__file__).with_name("rulebooks") / f"{book}.toml").read_text("utf-8"))
     return msgspec.convert(table["rules"], tuple[Rule, ...])
 
 
