@@ -12,6 +12,8 @@ import pytest
 from edgewise.errors import InputError, MachineError, system_errors
 from edgewise.files import check_folder, check_output, write_folder
 
+from support.systems import IS_WINDOWS
+
 OLD = {"index": b"old", "a": b"old", "sub/b": b"old", "sub/c": b"old", "gone": b"old"}
 NEW = {"index": b"new", "a": b"new", "sub/b": b"new", "added": b"new"}
 MINE = {"notes": b"mine"}
@@ -21,7 +23,7 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize(("owner", "call"), [(Path, "rename"), (Path, "mkdir"), (os, "fsync")])
+@pytest.mark.parametrize(("owner", "call"), [(Path, "replace"), (Path, "mkdir"), (os, "fsync")])
 def test_a_failure_at_any_step_leaves_the_old_files(owner, call, tmp_path, monkeypatch):
     write_folder(tmp_path, OLD | MINE)
     real, entries = getattr(owner, call), set(tmp_path.rglob("*"))
@@ -29,7 +31,7 @@ def test_a_failure_at_any_step_leaves_the_old_files(owner, call, tmp_path, monke
         steps = itertools.count()
 
         def fail(*args, steps=steps, failing=failing, **keywords):
-            if call == "rename" and (tmp_path / "index").exists():
+            if call == "replace" and (tmp_path / "index").exists():
                 assert {(tmp_path / name).read_bytes() for name in ("index", "a", "sub/b")} in ({b"old"}, {b"new"})
             if next(steps) == failing:
                 raise OSError(errno.ENOSPC, "No space left on device")
@@ -48,8 +50,8 @@ def test_a_failure_at_any_step_leaves_the_old_files(owner, call, tmp_path, monke
 
 def test_an_interrupt_waits_until_the_folder_is_whole(tmp_path, monkeypatch):
     write_folder(tmp_path, OLD)
-    rename = Path.rename
-    monkeypatch.setattr(Path, "rename", lambda *args: (rename(*args), signal.raise_signal(signal.SIGINT)))
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *args: (replace(*args), signal.raise_signal(signal.SIGINT)))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -71,8 +73,9 @@ def test_only_a_package_is_replaced_by_one_and_it_keeps_other_files(tmp_path):
 def test_room_and_names_are_checked_for_a_folder_that_is_not_there_yet(tmp_path):
     with pytest.raises(MachineError, match="the files need"):
         check_folder(tmp_path / "new", ["a"], size=shutil.disk_usage(tmp_path).total + 1)
-    with pytest.raises(MachineError, match="use a shorter name"):
-        check_folder(tmp_path / "new", ["a" * 256])
+    if not IS_WINDOWS:  # which may call such a name absent, and refuse it only when it is written
+        with pytest.raises(MachineError, match="use a shorter name"):
+            check_folder(tmp_path / "new", ["a" * 256])
     assert not list(tmp_path.iterdir())
 
 

@@ -81,9 +81,10 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'edgewise' has no attribute '{name}'")
         found = getattr(importlib.import_module(f"edgewise.{_HOMES.get(name, f'jobs.{name}')}"), name)
         if not isinstance(found, type):
+            from edgewise.arguments import explaining_types
             from edgewise.errors import system_errors
 
-            found = system_errors()(found)  # a full disk or a bad path is an EdgewiseError, in every job
+            found = system_errors()(explaining_types(found))  # a full disk is an EdgewiseError too, in every job
             found.__module__ = __name__  # where pickle finds it
         globals()[name] = found
         return found

@@ -17,6 +17,11 @@ PACKAGE_MARK = "Manifest.json"
 """What tells a Core ML package from any other folder."""
 
 
+def path_of(given: object) -> Path | None:
+    """For an argument that is either a path or the thing itself."""
+    return Path(given) if isinstance(given, str | os.PathLike) else None
+
+
 def read_file(path: Path, limit: int) -> bytes:
     """The bytes of a regular file that is neither empty nor over `limit` bytes."""
     with system_errors(path, "read"):

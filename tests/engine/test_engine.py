@@ -16,6 +16,7 @@ from edgewise.jobs.demo import demo_network
 from support.cases import seeds
 from support.networks import random_network
 from support.runtimes import assert_agree, inputs_for, litert, micro
+from support.systems import linux_only, needs_fork
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
@@ -74,6 +75,7 @@ def test_callers_on_several_threads_get_their_own_answers():
     assert all(np.array_equal(result, expected[i % 4]) for i, result in enumerate(results))
 
 
+@needs_fork
 def test_an_engine_works_after_a_fork_in_mid_run():
     model = wide_network()
     engine, inputs, done = edgewise.compile(model, threads=2), inputs_for(model), threading.Event()
@@ -90,7 +92,7 @@ def test_an_engine_works_after_a_fork_in_mid_run():
         busy.join()
 
 
-@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs /proc")
+@linux_only
 def test_workers_go_to_sleep_and_end_with_their_engine():
     model, tasks = wide_network(), Path("/proc/self/task")
     inputs, before = inputs_for(model), set(tasks.iterdir())

@@ -1,7 +1,6 @@
 import ctypes
 import errno
 import os
-import pwd
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +8,8 @@ import pytest
 
 from edgewise import jit
 from edgewise.jit import cache
+
+from support.systems import IS_WINDOWS, posix_only
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,19 @@ def test_an_unwritable_cache_only_costs_a_recompile(folder):
     assert [compiled_and_answer(Answer(jit.host(), 1)) for _ in range(2)] == [(1, 2), (1, 2)]
 
 
+def let_everyone_write(folder):
+    if IS_WINDOWS:
+        security, descriptor = ctypes.windll.advapi32, ctypes.c_void_p()
+        parse = security.ConvertStringSecurityDescriptorToSecurityDescriptorW
+        assert parse("D:(A;OICI;FA;;;WD)", 1, ctypes.byref(descriptor), None)
+        assert security.SetFileSecurityW(str(folder), 4, descriptor)
+    else:
+        folder.chmod(0o777)
+
+
 def test_a_cache_that_others_can_write_is_not_trusted(folder):
     compiled_and_answer(Answer(jit.host(), 1))
-    folder.chmod(0o777)
+    let_everyone_write(folder)
     assert compiled_and_answer(Answer(jit.host(), 1)) == (1, 2)
 
 
@@ -63,7 +74,9 @@ def test_the_cache_does_not_grow_without_limit(folder, monkeypatch):
     assert 0 < len(list(folder.iterdir())) <= 4
 
 
-@pytest.mark.parametrize("obstacle", [Path.mkdir, os.mkfifo, lambda entry: entry.symlink_to(entry)])
+@pytest.mark.parametrize(
+    "obstacle", [Path.mkdir, *([] if IS_WINDOWS else [os.mkfifo, lambda entry: entry.symlink_to(entry)])]
+)
 def test_something_else_in_an_entrys_place_only_costs_a_recompile(folder, obstacle):
     compiled_and_answer(Answer(jit.host(), 1))
     (entry,) = folder.iterdir()
@@ -81,10 +94,11 @@ def test_a_full_disk_only_costs_a_recompile(folder, monkeypatch):
     assert not list(folder.iterdir())
 
 
+@posix_only
 def test_a_user_without_a_home_gets_no_litter_in_the_working_folder(tmp_path, monkeypatch):
     for name in ("EDGEWISE_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     monkeypatch.chdir(tmp_path)
     assert compiled_and_answer(Answer(jit.host(), 1)) == (1, 2)
     assert not list(tmp_path.iterdir())

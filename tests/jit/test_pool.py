@@ -1,9 +1,7 @@
 """The pool as a guest in someone else's process."""
 
 import ctypes
-import ctypes.util
 import os
-import platform
 import signal
 import subprocess
 import sys
@@ -19,8 +17,9 @@ import pytest
 from edgewise import jit
 from edgewise.jit import F32, I32, I64, Pointer, library, machine, pool, scheduler
 
+from support.systems import C_LIBRARY, IS_WINDOWS, linux_only, needs_fork
+
 TASKS = Path("/proc/self/task")
-needs_proc = pytest.mark.skipif(not TASKS.exists(), reason="needs /proc")
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,16 @@ class Linger(jit.Kernel):
     """Raises the signal in the word at its argument, if there is one, and outlasts the time between pauses."""
 
     def emit(self, f, arguments, task, scratch):
-        f.call("raise", I32, Pointer.at(arguments[0], I64)[0].to(I32))
-        f.call("usleep", I32, f.constant(I32, scheduler.PAUSE_NANOSECONDS // 1000 + 20_000))
+        number, function = (Pointer.at(arguments[0], I64)[i] for i in range(2))
+        with f.when(number > 0):
+            f.invoke(Pointer.at(function), number.to(I32))
+        end = scheduler.now(f) + (scheduler.PAUSE_NANOSECONDS + 40_000_000)
+        with f.as_long_as(lambda: scheduler.now(f) < end):
+            pass
+
+
+def raising(number):
+    return np.array([number, ctypes.cast(C_LIBRARY["raise"], ctypes.c_void_p).value], np.int64)
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,7 @@ def test_pools_on_several_threads_are_made_and_run_side_by_side(many_cores):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_ctrl_c_ends_a_long_run_and_the_next_is_whole(many_cores, threads):
-    number, counts = np.array([signal.SIGINT], np.int64), np.zeros((3, 37), np.int64)
+    number, counts = raising(signal.SIGINT), np.zeros((3, 37), np.int64)
     lone, shared = Count(jit.host(), 1), Count(jit.host(), 37)
     calls = [(shared, counts[0]), (Linger(jit.host()), number), (lone, counts[1]), (shared, counts[2])]
     workers, program = prepared(calls, threads)
@@ -109,17 +116,17 @@ def test_ctrl_c_ends_a_long_run_and_the_next_is_whole(many_cores, threads):
 
 
 def test_a_handler_that_returns_runs_in_mid_run_and_costs_nothing():
-    number, counts, seen = np.array([signal.SIGUSR1], np.int64), np.zeros(1, np.int64), []
+    number, counts, seen = raising(signal.SIGTERM), np.zeros(1, np.int64), []
     workers, program = prepared([(Linger(jit.host()), number), (Count(jit.host(), 1), counts)], 1)
-    previous = signal.signal(signal.SIGUSR1, lambda *_: seen.append(int(counts[0])))
+    previous = signal.signal(signal.SIGTERM, lambda *_: seen.append(int(counts[0])))
     try:
         workers.run(program)
     finally:
-        signal.signal(signal.SIGUSR1, previous)
+        signal.signal(signal.SIGTERM, previous)
     assert (seen, counts[0]) == ([0], 1)
 
 
-@needs_proc
+@linux_only
 def test_workers_take_none_of_the_applications_signals(many_cores):
     before, mask = set(TASKS.iterdir()), signal.pthread_sigmask(signal.SIG_BLOCK, ())
     workers, program = prepared([(Count(jit.host(), 37), counts := np.zeros(37, np.int64))], 2)
@@ -135,7 +142,7 @@ def test_workers_take_none_of_the_applications_signals(many_cores):
     assert counts.sum() == 37
 
 
-@needs_proc
+@linux_only
 def test_no_thread_is_started_that_affinity_leaves_no_core_for():
     cores, before = os.sched_getaffinity(0), set(TASKS.iterdir())
     os.sched_setaffinity(0, [min(cores)])
@@ -149,8 +156,11 @@ def test_no_thread_is_started_that_affinity_leaves_no_core_for():
 
 
 def test_the_callers_rounding_mode_changes_no_result_and_is_restored(many_cores):
-    maths, numbers = ctypes.CDLL(ctypes.util.find_library("m")), np.ones(64, np.float32)
-    towards_zero, nearest = 0xC00 if platform.machine() == "x86_64" else 0xC00000, np.float32(1) / np.float32(3)
+    maths, numbers = C_LIBRARY, np.ones(64, np.float32)
+    towards_zero, nearest = (
+        0x300 if IS_WINDOWS else 0xC00 if jit.host().is_x86 else 0xC00000,
+        np.float32(1) / np.float32(3),
+    )
     calls = [jit.Call(Third(jit.host()), [numbers.ctypes.data])]
     program = jit.Program(calls, jit.Library([calls[0].kernel]), 3)
     jit.Pool(1, 0, keeps=None)  # compile the scheduler in the usual mode
@@ -164,6 +174,7 @@ def test_the_callers_rounding_mode_changes_no_result_and_is_restored(many_cores)
     assert set(numbers) == {nearest}
 
 
+@needs_fork
 def test_a_child_forked_while_another_thread_is_in_llvm_can_compile():
     entered = threading.Event()
 
@@ -211,7 +222,7 @@ sys.exit(7)
 
 def test_a_process_exits_cleanly_with_workers_asleep_spinning_and_in_mid_run():
     environment = os.environ | {"MALLOC_PERTURB_": "165", "PYTHONMALLOC": "debug"}  # freed memory is spoilt at once
-    done = subprocess.run([sys.executable, "-c", EXITING], capture_output=True, timeout=120, env=environment)
+    done = subprocess.run([sys.executable, "-c", EXITING], capture_output=True, input=b"", timeout=120, env=environment)
     assert (done.returncode, done.stderr) == (7, b"")
 
 

@@ -151,6 +151,15 @@ def test_corals_delegate_gets_the_compiled_files_and_a_tpu_for_each(made, copy, 
     assert capfd.readouterr().out.splitlines() == [f"device=:{i} prepared" for i in range(3)]
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+@pytest.mark.parametrize("place", ["return printf", "while (count--)"], ids=["as it prepares", "as it is made"])
+def test_a_delegate_that_crashes_is_an_error_and_this_process_lives(place, copy):
+    library, source = str(copy / "other.so"), DELEGATE.replace(place, f"*(volatile int *)0 = 0; {place}")
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True)
+    with pytest.raises(StageError, match=r"other.so crashed in a trial run \(Segmentation fault.*for LiteRT 2"):
+        Pipeline(copy, delegate=library)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

@@ -12,10 +12,10 @@ from edgewise.engine.lowering.launch import with_packing
 from edgewise.graph import Model, Value
 
 from support.runtimes import assert_agree, inputs_for
+from support.systems import forbid_access
 
 GUARD = 0xFF
 """As float32 it is a NaN, so a stray read of it shows in the result."""
-_libc = ctypes.CDLL(None)
 
 
 class Guarded:
@@ -26,7 +26,7 @@ class Guarded:
         room = (size // page + 2) * page
         pages = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
         for fence in (0, page + room):
-            assert _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + fence), ctypes.c_size_t(page), 0) == 0
+            forbid_access(pages.ctypes.data + fence, page)
         usable = pages[page : page + room]
         usable[:] = GUARD
         self.bytes, self.guards = (

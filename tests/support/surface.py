@@ -17,6 +17,7 @@ from edgewise.devices import built_in_names
 from edgewise.devices.target import Target
 from edgewise.jobs.demo_audio import AudioDemoResult
 from edgewise.jobs.latency_fit import calibrate
+from edgewise.jobs.targets import Targets
 from edgewise.pipeline.streaming import PipelineBench
 from edgewise.quantization.model import Prepared
 from edgewise.report.documents import json_keys
@@ -72,6 +73,7 @@ def _resolved(hint, function):
 
 
 def _paths(hint, keys):
+    hint = Target if hint is Targets else hint
     if typing.get_origin(hint) not in (None, typing.Literal):
         for argument in typing.get_args(hint):
             yield from _paths(argument, keys)

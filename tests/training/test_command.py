@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors
 from training.tiny import class_folders, classifier, constants, linear, noise, pictures, with_constants
 
 import edgewise
@@ -220,9 +219,12 @@ def test_ctrl_c_says_how_to_go_on(train, monkeypatch):
 
 
 def test_a_checkpoint_is_safetensors_and_belongs_to_one_run(train, tmp_path, monkeypatch):
+    safetensors = pytest.importorskip("safetensors", exc_type=ImportError)
     interrupted(3)
     with safetensors.safe_open(CHECKPOINT, "numpy") as file:
         record, names = json.loads(file.metadata()["edgewise"]), set(file.keys())
+        with checkpoints.opened(tmp_path / CHECKPOINT, {}) as (tensor, _):
+            assert all(np.array_equal(tensor(name), file.get_tensor(name)) for name in names)
     assert (record["version"], record["progress"]["steps"]) == (1, 3)
     assert names == {f"{kind}/{i}" for kind in ("parameter", "mean", "square", "best") for i in range(4)}
     saved = (tmp_path / CHECKPOINT).read_bytes()

@@ -25,6 +25,8 @@ TargetLike = Target | PathLike
 Size = int | str | None
 _REPAIRS = "`fit` repairs the file, and reports how much its outputs change."
 EXTERNAL_FLASH = "External flash would hold it (--flash sets the size)."
+_UNSAVED = Path("MODEL")
+"""In a command, for a model that has no file."""
 _UNCALIBRATED_ERROR = 0.5
 _DATA = "DATA is a folder of typical pictures, or an .npz of about 100 inputs."
 
@@ -255,17 +257,17 @@ def fit_command(model: Model, request: Request, *flags: str, keeps_format: bool 
 
 
 def _output_beside(model: Model, ending: str) -> str:
-    path = model.path or Path()
+    path = model.path or _UNSAVED
     is_elsewhere = path.is_absolute() or ".." in path.parts  # and so perhaps not the user's to write in
     return _as_argument((Path() if is_elsewhere else path.parent) / f"{path.stem}{ending}")
 
 
 def command_for(verb: str, model: Model, request: Request, *flags: str) -> str | None:
     """With the model, the target and the limits as they were given."""
-    if model.source is None or (path := model.path) is None:
+    if model.source is None:
         return None
     target = request.target.name if isinstance(request.target, Target) else request.target
-    words = ["edgewise", verb, _as_argument(path), "-t", _as_argument(target)]
+    words = ["edgewise", verb, _as_argument(model.path or _UNSAVED), "-t", _as_argument(target)]
     for flag, size in (("--ram", request.ram), ("--flash", request.flash), ("--max-latency", request.max_latency)):
         words += [] if size is None else [flag, str(size)]
     for value in model.graph.inputs if model.source.is_resized else ():

@@ -18,6 +18,7 @@ from edgewise.passes.cancel_transposes import Order
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.passes.recurrence import Form, lower_recurrent
 from edgewise.passes.relayout import relayout
+from edgewise.results import Result
 from edgewise.verify import Axes, verify
 from edgewise.verify.metrics import Agreement
 
@@ -38,7 +39,7 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Conversion:
+class Conversion(Result):
     """What was written, and how it compares with its source."""
 
     output: Path | None

@@ -1,14 +1,14 @@
 """A data set as a model takes it. Every command reads its data here, one sample at a time."""
 
 import functools
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgewise.data.arrays import squeezed
+from edgewise.data.batches import named_arrays
 from edgewise.data.mapping import MappedArrays, raw_arrays
 from edgewise.data.naming import Use, paired
 from edgewise.data.pictures import as_stored, channel_axis, picture_type, resized_array, takes_pictures
@@ -18,13 +18,13 @@ from edgewise.data.sound_files import as_pcm
 from edgewise.data.sources import Arrays, Pictures, Source, Validated
 from edgewise.data.spectrograms import features_of
 from edgewise.errors import InputError, located
-from edgewise.files import PathLike
+from edgewise.files import PathLike, path_of
 from edgewise.graph import Array, Value
 from edgewise.ops.common import real_elements
 from edgewise.units import format_shape
 
-Data = PathLike | Array | Sequence[Array] | Mapping[str, Array]
-"""A folder of pictures, an .npy or an .npz; or arrays, one for each input, with the samples along their first axis."""
+Data = PathLike | Array | Mapping[str, Any] | Iterable[Any]
+"""A folder, an .npy or an .npz; arrays or tensors with the samples along their first axis; or batches of those."""
 
 
 class DataSet:
@@ -154,10 +154,10 @@ def open_data(
     use: Use = "train",
     aliases: Mapping[str, int] | None = None,
     expected: Path | None = None,
-    validation: Path | None = None,
+    validation: Data | None = None,
 ) -> DataSet:
     """The values are a model's, for one sample. With `expected`, both files are raw, as onert's trainer takes them."""
-    path = Path(data) if isinstance(data, str | os.PathLike) else None
+    path = path_of(data)
     label, format = str(path or "the data"), format or PixelFormat()
     if not inputs:
         raise InputError(f"{label}: the model has no inputs, so it cannot take data; name another model")
@@ -179,23 +179,13 @@ def open_data(
                 raise InputError(f"this is a folder, but the model takes {len(inputs)} inputs; give an .npz")
             source = Pictures(path, picture_type(inputs[0].type), format.declared, use)
         else:
-            arrays = MappedArrays(path) if path else _by_name(data, len(inputs) + len(outputs))
+            arrays = MappedArrays(path) if path else named_arrays(data, inputs, outputs, None)
             keys = paired([*arrays], [v.name for v in inputs], [v.name for v in outputs], aliases or {})
             source = Arrays.named(arrays, keys, use)
-    if validation:
+    if validation is not None:
         other = open_data(validation, inputs, outputs, format, use="validate", aliases=aliases)
-        with located(validation):
+        with located(other.label):
             source = Validated(source, other.source)
     found = DataSet(source, inputs, format, label)
     found.is_raw = expected is not None
     return found
-
-
-def _by_name(data: Any, most: int) -> dict[str, Array]:
-    if isinstance(data, Mapping):
-        return {str(name): np.asarray(array) for name, array in data.items()}
-    if len(arrays := [data] if isinstance(data, np.ndarray) else list(data)) > most:
-        raise InputError(
-            f"it has {len(arrays)} arrays; give one array for each input, with the samples along its first axis"
-        )
-    return {f"arr_{i}": np.asarray(array) for i, array in enumerate(arrays)}

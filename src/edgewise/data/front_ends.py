@@ -23,9 +23,17 @@ _DECIBELS = 10 / math.log(10)
 class Features:
     """A choice of front end. What is left out follows from the model's record, or else from the shape of its input.
 
-    `kind` is log-mel, mfcc or micro for sound, standardize for sensors, or raw for either. `convention` is mlperf or
-    torchaudio. `window` is what one run sees, and `stride` the step between the windows of a long recording. `frame`
-    and `hop` are those of the spectrogram. Each of the four is a number of samples, or a time such as "30ms".
+    Args:
+        kind: log-mel, mfcc or micro for sound; standardize for sensors; or raw for either.
+        sample_rate: In Hz.
+        convention: mlperf or torchaudio.
+        window, stride: What one run sees, and the step between the windows of a long recording. Each is a number of
+            samples, or a time such as "1s".
+        frame, hop: The same for the spectrogram's frames.
+        frames, mels: How many of each.
+        band: The lowest and highest frequency, in Hz.
+        columns, label_column: The sensor channels of a CSV file, and its column of labels.
+        mean, std: For standardizing, for each channel.
     """
 
     kind: str | None = None

@@ -5,6 +5,7 @@ import weakref
 from typing import NamedTuple
 
 from edgewise import jit, system
+from edgewise.arguments import explaining_types
 from edgewise.engine.feed import Feed, arrange
 from edgewise.engine.lowering import Setting
 from edgewise.engine.session import Session
@@ -24,7 +25,14 @@ class Engine:
     """A model compiled for this processor. It keeps its state between runs. Calls from several threads take turns."""
 
     @system_errors()
+    @explaining_types
     def __init__(self, model: Model, threads: int | None = None) -> None:
+        """`edgewise.compile` does the same for anything that `load` takes.
+
+        Args:
+            model: A `Model`.
+            threads: By default, one for each usable core.
+        """
         model.require_weights()
         self._model, self._aliases = model, model.input_aliases
         self._session = Session(Setting(jit.host(), checked_threads(threads)))
@@ -36,17 +44,20 @@ class Engine:
 
     @property
     def threads(self) -> int:
+        """As many as were asked for."""
         return self._session.setting.threads
 
     @property
     def memory_bytes(self) -> int:
-        """Of the arena, the packed weights and the scratch, for all that has been compiled so far."""
+        """The size of the arena, the packed weights and the scratch, for all that has been compiled so far."""
         return self._session.nbytes
 
     def run(self, inputs: Feed, signature: str | None = None) -> list[Array]:
-        """The outputs, in the file's order. Other sizes along a dynamic axis are compiled for when first seen.
+        """Compute the outputs, in the file's order. Other sizes along a dynamic axis are compiled for when first seen.
 
-        `signature` names another entry point, which shares the model's variables.
+        Args:
+            inputs: Arrays or tensors: one, a list in the file's order, or a dict by name.
+            signature: Another entry point, which shares the model's variables.
         """
         model = self._model if signature is None else self._model.entering(signature)
         arrays = arrange(model.graph.inputs, inputs, self._aliases if signature is None else model.input_aliases)

@@ -1,27 +1,33 @@
 """Matching a caller's arrays to a graph's inputs."""
 
-from collections.abc import Mapping, Sequence
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
 
 from edgewise import passes
+from edgewise.arguments import kind_of
+from edgewise.data.batches import as_array, is_array
 from edgewise.errors import InputError
 from edgewise.graph import Array, Value
 from edgewise.units import format_shape, plural
 
-Feed = Sequence[Array] | Mapping[str, Array]
-"""In the file's order, or by name."""
+Feed = Array | Sequence[Array] | Mapping[str, Array]
+"""Arrays or tensors, in the file's order, or by name."""
 
 
 def arrange(inputs: Sequence[Value], feed: Feed, aliases: Mapping[str, int]) -> list[Array]:
     """An array for each input, with exactly its type, and its shape except along dynamic axes."""
-    return [_conform(value, np.asarray(a)) for value, a in zip(inputs, in_order(inputs, feed, aliases), strict=True)]
+    return [_conform(value, a) for value, a in zip(inputs, in_order(inputs, feed, aliases), strict=True)]
 
 
 def in_order(inputs: Sequence[Value], feed: Feed, aliases: Mapping[str, int]) -> list[Array]:
-    if isinstance(feed, np.ndarray):
-        raise InputError("the inputs are one bare array; pass a list of arrays, as in run([x])")
-    arrays = _by_name(inputs, feed, aliases) if isinstance(feed, Mapping) else list(feed)
+    """A lone array serves a model with one input."""
+    if isinstance(feed, list | tuple):
+        arrays = [*map(as_array, feed)]
+    elif isinstance(feed, Mapping):
+        arrays = [*map(as_array, _by_name(inputs, feed, aliases))]
+    elif is_array(feed) or (isinstance(feed, Iterable) and not isinstance(feed, str | bytes)):
+        arrays = [*map(as_array, [feed] if is_array(feed) else feed)]
+    else:
+        raise InputError(f"the inputs cannot be a {kind_of(feed)}; give arrays or tensors, in a list or a dict by name")
     if len(arrays) != len(inputs):
         raise InputError(f"the model takes {plural(len(inputs), 'input')}, not {len(arrays)}; give {_names(inputs)}")
     return arrays

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgewise.errors import InputError, ModelError
 from edgewise.graph.core import Graph, Value
+from edgewise.units import plural
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,8 @@ class Signature:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Model:
+    """A network in any format. It comes from `load` or a `Builder`, and is never changed in place."""
+
     graphs: tuple[Graph, ...]
     """The main graph, then any others that signatures or control flow name."""
     signatures: tuple[Signature, ...] = ()
@@ -51,6 +54,16 @@ class Model:
     native: object = field(default=None, repr=False)
     format: str = "tflite"
     """That of the `native` records, in which the model is written back."""
+
+    def __repr__(self) -> str:
+        if not self.graphs:
+            return "<Model>"
+        inputs, outputs = (
+            ", ".join(str(value.type) for value in side) for side in (self.graph.inputs, self.graph.outputs)
+        )
+        return (
+            f"<Model {self.label!r}: {self.format}, {plural(len(self.graph.nodes), 'operator')}, {inputs} -> {outputs}>"
+        )
 
     @property
     def graph(self) -> Graph:

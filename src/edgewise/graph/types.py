@@ -89,7 +89,12 @@ def _named(dtype: np.dtype[Any]) -> DType:
 
 @dataclass(frozen=True, slots=True)
 class Quantization:
-    """real = scale * (stored - zero point), for the whole tensor or for each index along `axis`."""
+    """real = scale * (stored - zero point), for the whole tensor or for each index along `axis`.
+
+    Args:
+        scales, zero_points: One of each, or one for each index.
+        axis: The one that they run along.
+    """
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
@@ -97,12 +102,19 @@ class Quantization:
 
     @classmethod
     def of(cls, scale: npt.ArrayLike, zero_point: npt.ArrayLike = 0, axis: int = 0) -> "Quantization":
-        """Scales are rounded to float32, as every file stores them."""
+        """Make one from numbers or arrays.
+
+        Args:
+            scale: It is rounded to float32, as every file stores it.
+            zero_point: The stored element that stands for 0.
+            axis: The one that has a scale for each index.
+        """
         scales = np.asarray(scale, np.float32).ravel()
         return cls(tuple(scales.tolist()), tuple(np.broadcast_to(zero_point, scales.shape).tolist()), axis)
 
     @property
     def per_channel(self) -> bool:
+        """Whether there is more than one scale."""
         return len(self.scales) > 1
 
 

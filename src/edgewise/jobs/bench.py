@@ -1,6 +1,7 @@
 """Where does the time go on this machine, and did it get slower?"""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +36,7 @@ from edgewise.graph import Graph, Model, Source
 from edgewise.jobs.load import ModelLike, as_model
 from edgewise.ops.semantics import graph_macs
 from edgewise.passes.fix_shapes import require_sizes
+from edgewise.results import Result
 
 if TYPE_CHECKING:
     from edgewise.pipeline.streaming import PipelineBench
@@ -67,7 +69,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class BenchResult(Timing):
+class BenchResult(Timing, Result):
     file: str
     cpu: str
     threads: int
@@ -92,21 +94,15 @@ class BenchResult(Timing):
 
 class BenchOptions(TypedDict, total=False):
     runs: int | None
-    """By default, as many as fill a second or two."""
     threads: int | None
     runtimes: Sequence[str]
-    """Others to time in turn with the engine: "litert", "onnxruntime"."""
     train: bool
-    """Time a training step, of `batch_size` samples through `layers`."""
     batch_size: int | None
     layers: str | None
     against: "PathLike | BenchResult | None"
     tolerance: float | None
-    """The smallest slowdown that counts, as a fraction."""
     save: PathLike | None
-    """Where to write what `against` reads."""
     profile_out: PathLike | None
-    """Where to write what `split` reads."""
 
 
 @overload
@@ -114,10 +110,25 @@ def bench(model: Model, **options: Unpack[BenchOptions]) -> BenchResult: ...
 @overload
 def bench(model: PathLike, **options: Unpack[BenchOptions]) -> "BenchResult | PipelineBench": ...
 def bench(model: ModelLike, **options: Unpack[BenchOptions]) -> "BenchResult | PipelineBench":
-    """Time a model on random inputs. Given the manifest of a split model, time its pipeline."""
+    """Profile a model on this machine, on random inputs, and detect slowdowns.
+
+    Args:
+        model: Anything that `load` takes, or the manifest of a split model, which takes only `runs` and `threads`.
+        runs: By default, as many as fill a second or two.
+        threads: By default, one for each usable core.
+        runtimes: Others to time in turn with the engine: "litert", "onnxruntime".
+        train, batch_size, layers: Time a training step of so many samples through those layers.
+        against: A baseline to compare with: an earlier result, or its saved file.
+        tolerance: The smallest slowdown that counts, as a fraction.
+        save: Where to write what `against` reads.
+        profile_out: Where to write what `split` reads.
+
+    Returns:
+        `median_ms`, the time of each of the `operators`, and `is_slower`.
+    """
     from edgewise.pipeline.manifest import is_manifest
 
-    if isinstance(model, Model) or not is_manifest(Path(model)):
+    if not isinstance(model, str | os.PathLike) or not is_manifest(Path(model)):
         return _bench_model(as_model(model), **options)
     from edgewise.pipeline.streaming import bench_pipeline
 

@@ -32,6 +32,7 @@ from edgewise.jobs.load import ModelLike, as_model
 from edgewise.jobs.targets import resolve
 from edgewise.ops.semantics import graph_macs
 from edgewise.passes.fix_shapes import require_sizes
+from edgewise.results import Result
 from edgewise.units import parse_ms
 
 _USUAL_TARGETS = {"edgetpu": "edgetpu", "vela": "ethos-u55-128"}
@@ -83,7 +84,7 @@ class Together:
 
 
 @dataclass(frozen=True)
-class CheckReport:
+class CheckReport(Result):
     model: ModelSummary
     targets: tuple[Assessment, ...]
     is_survey: bool
@@ -126,14 +127,24 @@ def check(
     standalone: bool = False,
     feed_rows: bool = False,
 ) -> CheckReport:
-    """Check a model against one target, several, or by default all. `ram` and `flash` replace the targets' own.
+    """Check whether a model runs on a device: its RAM, flash, latency and CPU fallback.
 
-    `max_latency` is in milliseconds, or as "0.5s", and is held against the estimate.
-    The models `beside` it must run on the same device. `evidence` is what a vendor's compiler made of the model, and
-    replaces the predicted placement. `against` is the JSON of an earlier check, of several models if `baseline_index`
-    chooses among them. Either one also stands in for a target that is not named. With `verify`, each target's real
-    runtime or compiler is run where it is installed, and its answer replaces the prediction.
-    With `standalone`, the model is judged as `export` would compile it with that and `feed_rows`.
+    Args:
+        model: A path, or anything else that `load` takes.
+        target: A name from `targets`, the path of a TOML file, or a list of them. By default, all the built-in ones.
+        ram: The RAM that the application can spare, in place of the target's own: bytes, or as "96KiB".
+        flash: The same for flash.
+        max_latency: The longest that a run may take, by estimate: milliseconds, or as "0.5s".
+        beside: Models that must run on the same device.
+        evidence: What a vendor's compiler made of the model. It replaces the predicted placement, and can stand in for
+            the target.
+        against: The JSON of an earlier check, to compare with. It can stand in for the target too.
+        baseline_index: Which model of `against` to compare with, if it has several.
+        verify: Run each target's real runtime or compiler where it is installed, and use its answer.
+        standalone, feed_rows: Judge the model as `export` would compile it with these.
+
+    Returns:
+        `fits`, and an assessment for each of the `targets`.
     """
     require_standalone(feed_rows=feed_rows and not standalone)
     if max_latency is not None:

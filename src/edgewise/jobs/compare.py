@@ -29,13 +29,14 @@ from edgewise.formats.state import State, links_of, with_state
 from edgewise.formats.usage import noting, usage_of
 from edgewise.graph import Array, Graph, Model, Value
 from edgewise.jobs.front_ends import FeaturesLike, has_spectrogram, listening, recording, turned
-from edgewise.jobs.load import ModelLike, as_model
+from edgewise.jobs.load import ModelLike, as_data, as_model
 from edgewise.progress import Progress
 from edgewise.quantization.calibration import watcher
 from edgewise.quantization.dividing import rejoined
 from edgewise.quantization.normalization import with_normalization
 from edgewise.quantization.quality import judged_outputs, output_errors
 from edgewise.quantization.trials import FRAMES_A_SAMPLE
+from edgewise.results import Result
 from edgewise.verify.metrics import Agreement, in_reals, stored
 
 MAX_SAMPLES = 100
@@ -46,7 +47,7 @@ _LAYER_MACS = 1e9
 
 
 @dataclass(frozen=True)
-class CompareResult:
+class CompareResult(Result):
     agrees: bool
     reference: str
     other: str
@@ -84,11 +85,24 @@ def compare(
     threads: int | None = None,
     progress: Progress = lambda *_: None,
 ) -> CompareResult:
-    """Compare another model, or the tensors that a board has dumped, with the reference.
+    """Compare two models layer by layer, and find where and why they differ.
 
-    They agree if no output's relative error is over `tolerance`: by default 10% if either is quantized, else 0.1%.
-    `state` maps each of the reference's inputs that is its last run's output to that output; by default, as either file
-    records. Each model then runs through the data in order of time, with its own state fed back.
+    Args:
+        reference: Usually the float model. It is anything that `load` takes.
+        other: The same network, in any format.
+        data: Typical inputs: a path, arrays or tensors, or an iterable of batches. By default, noise.
+        dump: In place of `other`, the tensors that a board has dumped.
+        state: As in `quantize`. By default, as either file records. Each model has its own state fed back.
+        tolerance: The most that any output's relative error may be. By default 0.1 if either is quantized, and else
+            0.001.
+        samples: The most samples to run.
+        pixels, mean, std, bgr: How pictures are preprocessed. By default, as the model records.
+        features: The front end for recordings: a `Features`, or its kind. By default, what the model records.
+        threads: By default, one for each usable core.
+        progress: Called with a title and the share that is done.
+
+    Returns:
+        `agrees`, and the error that each layer adds.
     """
     if (other is None) == (dump is None):
         raise InputError("compare needs exactly one other side; name either a second model or a --dump")
@@ -97,7 +111,7 @@ def compare(
     if other and (front := front_end_of(other)):  # the float original often has no record
         first = listening(first, Features(sample_rate=front.sample_rate)) if has_spectrogram(first) else first
         first = first if front_end_of(first) else recording(first, turned(front, other, first))
-    first = listening(first, features, data)
+    first, data = listening(first, features, data), as_data(data, first, samples=samples)
     given = pixel_format(first, pixels, mean, std, bgr, features)
     given.require_data(data)
     if (limit := tolerance) is not None and not 0 <= limit < math.inf:

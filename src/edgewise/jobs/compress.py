@@ -36,10 +36,11 @@ from edgewise.graph import Array, DType, Model, Shape, TensorType, Value
 from edgewise.jobs.check import check
 from edgewise.jobs.fit import fit
 from edgewise.jobs.front_ends import FeaturesLike, listening
-from edgewise.jobs.load import ModelLike, as_model, load
+from edgewise.jobs.load import ModelLike, as_data, as_model, load
 from edgewise.jobs.targets import resolve
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.progress import Progress
+from edgewise.results import Result
 from edgewise.training import checkpoints
 from edgewise.training.augmentation import is_one_picture, kinds_named
 from edgewise.training.classes import arrange_classes
@@ -67,7 +68,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class CompressResult:
+class CompressResult(Result):
     file: str
     target: str
     limits: Cost
@@ -126,11 +127,34 @@ def compress(
     resume: bool = False,
     progress: Progress = lambda *_: None,
 ) -> CompressResult:
-    """Cut the model down to the limits, retrain it on the data, and write it as a fitted int8 TFLite file.
+    """Cut a model down to a budget, retrain it, and write it as a fitted int8 TFLite file.
 
-    `max_latency` is in milliseconds and `time` in seconds, unless they have a unit. With `min_accuracy` and no limit,
-    it looks for the least flash that keeps that accuracy. `methods` are the kinds of cut that it may use. By default
-    pictures get the `augment` of shifts, and of flips if the original model is as good on mirrored ones.
+    Args:
+        model: A path, or anything else that `load` takes.
+        target: A name from `targets`, or the path of a TOML file.
+        data: As in `train`. Labels help, but are optional.
+        output: A .tflite file.
+        ram: The RAM that the application can spare, in place of the target's own: bytes, or as "96KiB".
+        flash: The same for flash.
+        max_latency: The longest that a run may take, by estimate: milliseconds, or as "0.5s".
+        max_macs: The most multiply-accumulates in a run: a count, or as "2.7M".
+        min_accuracy: Less than this is a no: as 0.9 or "90%". With no other limit, it looks for the least flash that
+            keeps it.
+        standalone: Cost the model as `export` would compile it with that.
+        methods: The kinds of cut that it may use.
+        augment, noise: As in `train`. By default pictures are shifted, and flipped if the original model is as good on
+            mirrored ones.
+        pixels, mean, std, bgr: How pictures are preprocessed. By default, as the model records.
+        features: The front end for recordings: a `Features`, or its kind. By default, what the model records.
+        time: For the whole run: seconds, or as "20min".
+        seed: For the order of the samples, and for which are held out.
+        checkpoint: The file to resume from. By default it lies beside the output, and is removed at the end.
+        resume: Go on from the checkpoint, if there is one.
+        threads: By default, one for each usable core.
+        progress: Called with a title and the share that is done.
+
+    Returns:
+        `passes`, and the cost and accuracy `before` and `after`.
     """
     start, seconds, path = clock.monotonic(), parse_seconds(time), Path(output)
     request, saved_at = Request(target, ram, flash, max_latency), Path(checkpoint or f"{output}.checkpoint.safetensors")
@@ -138,6 +162,7 @@ def compress(
     kinds, allowed = None if augment is None else kinds_named(augment), methods_named(methods)
     require_within("seed", seed, 0)
     original = listening(as_model(model), features, data)
+    data = as_data(data, original)
     inputs = original.path, *(Path(each) for each in (target, data) if isinstance(each, str | os.PathLike))
     formats.check_suffix(Model(()), path)
     check_output(path, *inputs)

@@ -27,12 +27,17 @@ def convert(
     bgr: bool = False,
     features: FeaturesLike = None,
 ) -> Conversion:
-    """Write the model as TFLite or ONNX, whichever `output`'s suffix names, after verifying it against the source.
+    """Write a model in another format, after verifying it against the source.
 
-    Inputs and outputs take that format's layout (NHWC or NCHW), unless `keep_layout`. If an output's relative error is
-    over `tolerance`, such as 0.05 or "5%", nothing is written. The default suits the number format.
-    The new file records `pixels`, `mean`, `std` and `bgr`, or else keeps the source's record.
-    In TFLite, `recurrent` layers are "fused", a "loop", or by default "unrolled" as far as 256 steps.
+    Args:
+        model: A path, or anything else that `load` takes.
+        output: A .tflite or an .onnx file.
+        keep_layout: Keep the inputs and outputs in the source's layout (NCHW or NHWC).
+        recurrent: The form of LSTMs and GRUs in TFLite: "fused", "loop", or by default "unrolled" as far as 256 steps.
+        tolerance: Nothing is written if an output's relative error is over this, as 0.05 or "5%". The default suits the
+            number format.
+        pixels, mean, std, bgr, features: The preprocessing that the new file is to record. By default it keeps the
+            source's.
     """
     source, path = as_model(model), Path(output)
     format, limit = format_named_by(path), parse_tolerance(tolerance)

@@ -13,6 +13,7 @@ from edgewise.graph import Array, DType, Model, Quantization, Value
 from edgewise.jobs.check import CheckReport, check
 from edgewise.jobs.fit import FitResult, fit
 from edgewise.jobs.load import save
+from edgewise.results import Result
 
 if TYPE_CHECKING:
     from edgewise.jobs.demo_audio import AudioDemoResult
@@ -23,7 +24,7 @@ _BLOCKS = ((1, 16), (2, 32), (1, 32), (2, 64), (2, 64))
 
 
 @dataclass(frozen=True)
-class DemoResult:
+class DemoResult(Result):
     checked: CheckReport
     fitted: FitResult
 
@@ -33,9 +34,11 @@ def demo(folder: PathLike = ..., *, kind: Literal["vision"] = ...) -> DemoResult
 @overload
 def demo(folder: PathLike = ..., *, kind: Literal["audio"]) -> "AudioDemoResult": ...
 def demo(folder: PathLike = "edgewise-demo", *, kind: str = "vision") -> "DemoResult | AudioDemoResult":
-    """Build a network, and take it through `check` and `fit`. Both files are left in `folder`.
+    """Build a small network, and take it through `check` and `fit`.
 
-    The `kind` "audio" makes recordings instead, trains a network on them, and exports it as firmware.
+    Args:
+        folder: Where the files are left.
+        kind: "audio" makes recordings instead, trains a network on them, and exports it as firmware.
     """
     if kind == "audio":
         from edgewise.jobs.demo_audio import demo_audio

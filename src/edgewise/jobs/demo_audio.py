@@ -13,13 +13,14 @@ from edgewise.jobs.export import ExportResult, export
 from edgewise.jobs.fit import FitResult, fit
 from edgewise.jobs.load import save
 from edgewise.jobs.train import TrainResult, train
+from edgewise.results import Result
 
 TARGET, RATE, CLASSES = "nrf52840", 16000, ("falling", "noise", "rising", "steady")
 _EACH, _EPOCHS = 60, 25
 
 
 @dataclass(frozen=True)
-class AudioDemoResult:
+class AudioDemoResult(Result):
     model: Path
     data: Path
     trained: TrainResult

@@ -18,6 +18,7 @@ from edgewise.benchmark.roofline import Roofline, measure_roofline
 from edgewise.jit import machine
 from edgewise.jit.cache import CodeCache
 from edgewise.jit.library import llvm_version
+from edgewise.results import Result
 from edgewise.units import plural
 
 OPTIONAL = {
@@ -43,7 +44,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class DoctorResult:
+class DoctorResult(Result):
     is_well: bool
     findings: tuple[Finding, ...]
     cpu: str

@@ -1,6 +1,5 @@
 """How accurate is a model on labeled data?"""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,19 +20,21 @@ from edgewise.data.recordings import medium_of
 from edgewise.data.sources import Listing
 from edgewise.data.streams import fed
 from edgewise.errors import InputError, located
-from edgewise.files import PathLike, read_file
+from edgewise.files import PathLike, path_of, read_file
 from edgewise.formats.labels import labels_in_file, labels_of
+from edgewise.formats.objects import is_several
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import State, with_state
 from edgewise.formats.usage import usage_of
 from edgewise.graph import DType, Graph, Model, Value
 from edgewise.jobs.front_ends import FeaturesLike, listening
-from edgewise.jobs.load import ModelLike, as_model
+from edgewise.jobs.load import ModelLike, as_data, as_model
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.passes.inline import inline
 from edgewise.progress import Progress
 from edgewise.quantization.dividing import rejoined
 from edgewise.quantization.quality import judged_outputs
+from edgewise.results import Result
 from edgewise.training.outputs import last_operation
 from edgewise.training.predicting import Predictor
 from edgewise.units import parse_share, plural
@@ -43,7 +44,7 @@ _MAX_LABEL_BYTES = 2**24
 
 
 @dataclass(frozen=True)
-class EvaluateResult:
+class EvaluateResult(Result):
     accuracy: float | None
     """Of the first model, like `samples`. None for regression."""
     samples: int
@@ -81,23 +82,35 @@ def evaluate(
     threads: int | None = None,
     progress: Progress = lambda *_: None,
 ) -> EvaluateResult:
-    """Measure each model on class folders, an .npz, or arrays such as {"x": x, "y": y}, one sample at a time.
+    """Measure the accuracy of one or more models on labeled data.
 
-    `min_accuracy` is a share, as 0.9 or "90%". `labels` is a file that names the model's classes, one a line.
-    `task` is found from the shapes by default. `head` names the output to judge, in a model that has several.
-    A detector takes a folder with YOLO's labels, or COCO's JSON, and its accuracy is the mAP. `state` maps each input
-    that is the last run's output to that output, and the samples are then frames in order of time.
-    Sound that is in no class folder is searched for the `keywords`. `events` is a label track of when they were said;
-    by default, each recording's .txt file.
+    Args:
+        models: Anything that `load` takes, or a list of such.
+        data: Class folders; an .npz; arrays, as `(x, y)` or {"x": x, "y": y}; or an iterable of such batches. A
+            detector takes a folder with YOLO's labels or COCO's JSON, and its accuracy is the mAP.
+        min_accuracy: Less than this is a no: as 0.9 or "90%".
+        labels: A file that names the model's classes, one a line.
+        task: classification, segmentation, regression or detection. By default it is found from the shapes.
+        head: The output to judge, in a model that has several.
+        events: A label track of when the keywords were said. By default, each recording's .txt file.
+        keywords: The classes to listen for, in sound that is in no class folder.
+        state: Maps each input that is the last run's output to that output. The data is then in order of time.
+        pixels, mean, std, bgr: How pictures are preprocessed. By default, as the model records.
+        features: The front end for recordings: a `Features`, or its kind. By default, what the model records.
+        threads: By default, one for each usable core.
+        progress: Called with a title and the share that is done.
+
+    Returns:
+        `passes`, the first model's `accuracy`, and an evaluation for each of the `models`.
     """
     least = None if min_accuracy is None else parse_share(min_accuracy, "--min-accuracy")
     if task not in (None, *TASKS):
         raise InputError(f"there is no task '{task}'; choose from {', '.join(TASKS)}")
-    loaded = [*map(as_model, [models] if isinstance(models, Model | str | os.PathLike) else models)]
+    loaded = [*map(as_model, models if is_several(models) else [models])]
     if not loaded:
         raise InputError("there is no model to evaluate; name at least one")
     names = None if labels is None else labels_in_file(read_file(Path(labels), _MAX_LABEL_BYTES))
-    path = Path(data) if isinstance(data, str | os.PathLike) else None
+    path, data = path_of(data), as_data(data, with_state(loaded[0], state))
     for model in loaded:
         require_sizes(model)
     if path and task is None and (sounds := _unlabeled_sounds(path)):

@@ -34,7 +34,7 @@ from edgewise.jobs.firmware import (
     pixel_tables,
 )
 from edgewise.jobs.front_ends import FeaturesLike, listening
-from edgewise.jobs.load import ModelLike, as_model
+from edgewise.jobs.load import ModelLike, as_data, as_model
 from edgewise.jobs.standalone import Options, export_standalone
 from edgewise.system import command_line
 from edgewise.units import align
@@ -69,17 +69,36 @@ def export(
     arduino: bool = False,
     verify: bool = False,
 ) -> ExportResult:
-    """Write the model's array, a C interface, a self-test and a CMake file into the folder. Its other files stay.
+    """Write a model as C files: for TFLite Micro, or compiled to standalone firmware.
 
-    The self-test runs the first sample of `data`, or a random one. For an Ethos-U, `compiled` is Vela's output.
-    The pixel flags, or else the preprocessing that the model records, become a C function, as does a detector's head.
-    `state` maps each input that is the last run's output to that output; by default, as the model records.
+    The folder gets the model, a C interface, a self-test and a CMake file, and C for any preprocessing or detector's
+    head. Its other files stay.
 
-    With `standalone`, the model is compiled, and needs no runtime. It gets the fastest schedule that fits, or the
-    `smallest`, and kernels for the target's core, or `portable` ones. With `feed_rows` a callback gives the picture a
-    row at a time. `arduino` adds a library for that IDE, and `verify` builds the files and runs them under QEMU.
+    Args:
+        model: A path, or anything else that `load` takes.
+        target: A name from `targets`, or the path of a TOML file.
+        output: The folder to write into.
+        name: The prefix of the files and identifiers. By default, the model's name.
+        compiled: For an Ethos-U: Vela's output for the model.
+        ram: The RAM that the application can spare, in place of the target's own: bytes, or as "96KiB".
+        flash: The same for flash.
+        data: Its first sample is the self-test's input. By default that is random.
+        state: Maps each input that is the last run's output to that output. The data is then in order of time.
+        pixels, mean, std, bgr: How pictures are preprocessed. By default, as the model records.
+        features: The front end for recordings: a `Features`, or its kind. By default, what the model records.
+        standalone: Compile the model to the fastest schedule that fits. It then needs no runtime, and takes the rest of
+            these.
+        portable: Strict C99, in place of kernels for the target's core.
+        smallest: Minimize RAM instead of latency.
+        feed_rows: A callback gives the picture a row at a time.
+        arduino: Also write a library for that IDE.
+        verify: Build the files with Arm's GCC, and run them under QEMU.
+
+    Returns:
+        `fits`, the `folder`, and what the firmware needs.
     """
     folder, original = Path(output), listening(with_state(as_written(as_model(model))[0], state), features, data)
+    data = as_data(data, original, samples=1)
     with located(original.label):
         request = Request(target, ram, flash, features=firmware.feature_code(original))
     device = request.resolve()

@@ -23,6 +23,7 @@ from edgewise.files import check_folder
 from edgewise.formats import firmware
 from edgewise.formats.state import links_of
 from edgewise.graph import Array, Model
+from edgewise.results import Result
 from edgewise.verify.metrics import stored
 
 _TEXT_PER_BYTE = 6
@@ -39,7 +40,7 @@ class Proved:
 
 
 @dataclass(frozen=True)
-class ExportResult:
+class ExportResult(Result):
     fits: bool
     folder: Path
     files: tuple[str, ...]

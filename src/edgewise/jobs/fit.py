@@ -32,7 +32,7 @@ from edgewise.formats.state import State, links_of, with_state
 from edgewise.graph import Model
 from edgewise.jobs.check import ModelSummary, summarize
 from edgewise.jobs.front_ends import FeaturesLike, listening
-from edgewise.jobs.load import ModelLike, as_model
+from edgewise.jobs.load import ModelLike, as_data, as_model
 from edgewise.jobs.targets import resolve
 from edgewise.offload.advice import with_placement_advice
 from edgewise.offload.placement import Placement, improve_placement
@@ -40,6 +40,7 @@ from edgewise.offload.search import SWAPS, Swap
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.passes.recurrence import forms_named
 from edgewise.progress import Progress
+from edgewise.results import Result
 from edgewise.tiling.rewrite import Rewrite, Rewriter, TradeOff
 from edgewise.units import parse_ms, parse_share, parse_tolerance
 from edgewise.verify import Proof, save_verified, verify as verify_model
@@ -54,7 +55,7 @@ SMALLEST_EXTRA_MACS, BUDGET_EXTRA_MACS = "15%", "100%"
 
 
 @dataclass(frozen=True)
-class FitResult:
+class FitResult(Result):
     output: Path
     before: Assessment
     after: Assessment
@@ -131,16 +132,38 @@ def fit(
     feed_rows: bool = False,
     progress: Progress = lambda *_: None,
 ) -> FitResult:
-    """Write the fastest form of the model that fits; or with `smallest`, or if none fits, that with the least arena.
+    """Rewrite a model to fit a device and run on its accelerator, and verify the result.
 
-    `max_extra_macs` is a share, as 0.15 or "15%". `lossy` names the swaps that may change what the model computes.
-    `max_latency` is as in `check`.
-    It keeps its format, unless `output` ends in .tflite. With `data` it is first quantized, as by `quantize`, but
-    with all the `remedies` by default, and does not fit if its error is still over `max_error`. `io` also changes the
-    ends of a model that is quantized already. By default the target decides the form of `recurrent` layers.
-    `tolerance` is as in `convert`, and bounds what conversion and repairs change.
-    With `verify`, the target's real runtime or compiler is run on the result, as in `check`.
-    With `standalone`, the file is for `export` to compile, which does its own streaming, and is judged as in `check`.
+    It writes the fastest form that fits, or if none does, the one with the least RAM.
+
+    Args:
+        model: A path, or anything else that `load` takes.
+        target: A name from `targets`, or the path of a TOML file.
+        output: The file to write. The model keeps its format, unless this ends in .tflite.
+        ram: The RAM that the application can spare, in place of the target's own: bytes, or as "96KiB".
+        flash: The same for flash.
+        max_latency: The longest that a run may take, by estimate: milliseconds, or as "0.5s".
+        smallest: Minimize RAM instead of latency.
+        max_extra_macs: The most work that tiling may add, as 0.15 or "15%".
+        lossy: Swaps that may change what the model computes: "hard-swish", "gates".
+        data: Typical inputs, with which a float model is quantized first: a path, arrays or tensors, or an iterable of
+            batches.
+        pixels, mean, std, bgr: How pictures are preprocessed. By default, as the model records.
+        features: The front end for recordings: a `Features`, or its kind. By default, what the model records.
+        activations, weights, keep_int16, keep_float, per_tensor_dense, samples: As in `quantize`.
+        io: As in `quantize`. It also changes the inputs and outputs of a model that is quantized already.
+        max_error: As in `quantize`. A model whose error stays over it does not fit.
+        remedies: As in `quantize`, but all of them by default.
+        state: Maps each input that is the last run's output to that output. The data is then in order of time.
+        recurrent: As in `convert`. By default, the target decides.
+        keep_layout, tolerance: As in `convert`. The tolerance also bounds what repairs change.
+        threads: By default, one for each usable core.
+        verify: Run the target's real runtime or compiler on the result, as in `check`.
+        standalone, feed_rows: The file is for `export` to compile with these, which does its own streaming.
+        progress: Called with a title and the share that is done.
+
+    Returns:
+        `fits`, and the assessments `before` and `after`.
     """
     require_standalone(feed_rows=feed_rows and not standalone)
     if standalone and (verify or lossy):
@@ -155,6 +178,7 @@ def fit(
     limit = parse_share(default if max_extra_macs is None else max_extra_macs, "--max-extra-macs")
     swaps, allowed = _parse_swaps(lossy), parse_tolerance(tolerance)
     original = listening(with_state(as_written(as_model(model))[0], state), features, data)
+    data = as_data(data, original, samples=samples)
     require_sizes(original)
     original.require_weights()
     check_output(path, original.path, *(Path(each) for each in (target, data) if isinstance(each, str | os.PathLike)))

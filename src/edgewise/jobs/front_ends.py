@@ -1,6 +1,5 @@
 """Settling a model's front end, from its record, the user's choice, the data, or a spectrogram inside it."""
 
-import os
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from edgewise.data.sensor_tables import read_table
 from edgewise.data.sources import Listing
 from edgewise.data.streams import fed
 from edgewise.errors import InputError, located
+from edgewise.files import path_of
 from edgewise.formats.front_end import front_end_of, with_front_end
 from edgewise.formats.state import links_of
 from edgewise.graph import Model, TensorType
@@ -31,7 +31,7 @@ def as_features(features: FeaturesLike) -> Features:
 
 def listening(model: Model, features: FeaturesLike = None, data: object = None, *, may_replace: bool = False) -> Model:
     """The model with its front end recorded. It is the model itself if it has none, or if nothing changes."""
-    asked, path = as_features(features), Path(data) if isinstance(data, str | os.PathLike) else None
+    asked, path = as_features(features), path_of(data)
     model, label = _without_spectrogram(model, asked), model.label
     old, medium = front_end_of(model), medium_of(path) if path else None
     is_asked = any(getattr(asked, each.name) is not None for each in fields(asked) if each.name not in _ABOUT_DATA)

@@ -1,52 +1,66 @@
 """Getting models from files, and back."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
 
-from edgewise import formats, passes
+from edgewise import passes
 from edgewise.errors import InputError, UnsupportedError, located
 from edgewise.files import PathLike, check_output
 from edgewise.formats import as_written
+from edgewise.formats.objects import ModelLike as ModelLike, as_model as as_model
 from edgewise.formats.segments import ending_at
+from edgewise.formats.state import links_of
 from edgewise.formats.usage import noting, resized_head, usage_of, with_usage
-from edgewise.graph import Model
+from edgewise.graph import Array, Model
 from edgewise.passes.cut import cut, tensors_named
 from edgewise.verify import save_verified
 
-ModelLike = Model | PathLike
+if TYPE_CHECKING:
+    from edgewise.data.datasets import Data
+
 Shapes = Mapping[str, Sequence[int]]
 
 
 def load(
-    path: PathLike,
+    path: "ModelLike | Any",
     shapes: Shapes | None = None,
     *,
     signature: str | None = None,
     outputs: Sequence[str] = (),
     cut_head: bool = False,
+    example_inputs: Any = None,
 ) -> Model:
-    """Read a TFLite, ONNX or Core ML model, or a C array of a TFLite one.
+    """Read a TFLite, ONNX or Core ML model, a C array of a TFLite one, or a PyTorch module.
 
-    `shapes` gives inputs, by name, sizes for their dynamic axes; or another size, if the model is fully convolutional.
-    `signature` chooses an entry point. `outputs` names the tensors at which the model is to end instead.
-    With `cut_head` a detector ends before its decoding, and records what `export` needs to do that in C.
+    Args:
+        path: A path; a file's bytes; a file open in binary mode; an `onnx.ModelProto`; a `Model`; or a PyTorch module,
+            which goes through PyTorch's ONNX exporter in evaluation mode.
+        shapes: For inputs by name, the sizes of their dynamic axes; or another size, if the model is fully
+            convolutional.
+        signature: The entry point, in a TFLite file that has several.
+        outputs: The tensors at which the model is to end instead.
+        cut_head: End a detector before its decoding, and record what `export` needs to do that in C.
+        example_inputs: For a PyTorch module: a tensor or an array, a tuple of them, or a dict of keyword arguments.
     """
-    model = formats.read(Path(path))
+    model = as_model(path, example_inputs)
+    file = model.path
     if signature is not None:
-        model, _ = as_written(model.entering(signature), Path(path))
+        model, _ = as_written(model.entering(signature), file)
     if outputs and cut_head:
         raise InputError(f"{model.label}: --outputs and --cut-head each say where it ends; give one of them")
     # A dynamic model needs its sizes before its head shows, and a fixed one's decoding holds for its own size only.
     is_dynamic = any(any(value.type.free_axes) or value.type.is_open for value in model.graph.inputs)
     if shapes and is_dynamic:
-        model = _resized(model, shapes, Path(path))
+        model = _resized(model, shapes, file)
     if outputs or cut_head:
-        model = _cut(model, [outputs] if isinstance(outputs, str) else outputs, Path(path))
-    return _resized(model, shapes, Path(path)) if shapes and not is_dynamic else model
+        model = _cut(model, [outputs] if isinstance(outputs, str) else outputs, file)
+    return _resized(model, shapes, file) if shapes and not is_dynamic else model
 
 
-def _resized(model: Model, shapes: Shapes, path: Path) -> Model:
+def _resized(model: Model, shapes: Shapes, path: Path | None) -> Model:
     inputs = model.graph.inputs
     by_name = {name: inputs[i] for name, i in model.input_aliases.items()} | {value.name: value for value in inputs}
     with located(model.label):
@@ -64,7 +78,7 @@ def _resized(model: Model, shapes: Shapes, path: Path) -> Model:
     return replace(model, source=replace(source, is_resized=True))
 
 
-def _cut(model: Model, names: Sequence[str], path: Path) -> Model:
+def _cut(model: Model, names: Sequence[str], path: Path | None) -> Model:
     """At the named tensors, or with none before a detector's decoding."""
     from edgewise.detection.recognition import recognize
 
@@ -88,11 +102,26 @@ def _cut(model: Model, names: Sequence[str], path: Path) -> Model:
 def save(model: Model, path: PathLike) -> None:
     """Write a model in the format that it came from, whole or not at all.
 
-    One from the builder is TFLite, with its batch norms and other composites folded or decomposed.
+    Args:
+        model: A `Model`. One from the builder is TFLite, with its batch norms and other composites folded or
+            decomposed.
+        path: The file to write.
     """
     check_output(Path(path), model.path)
     save_verified(model, Path(path))
 
 
-def as_model(model: ModelLike) -> Model:
-    return model if isinstance(model, Model) else load(model)
+@overload
+def as_data(data: None, model: Model, *, samples: int | None = None) -> None: ...
+@overload
+def as_data(data: "Data", model: Model, *, samples: int | None = None) -> "PathLike | dict[str, Array]": ...
+def as_data(data: "Data | None", model: Model, *, samples: int | None = None) -> "PathLike | dict[str, Array] | None":
+    """In a form that can be read again and again. An iterable gives only enough to choose so many `samples` from."""
+    if data is None or isinstance(data, str | os.PathLike):
+        return data
+    from edgewise.data.batches import named_arrays
+
+    links = links_of(model)
+    inputs = [value for i, value in enumerate(model.graph.inputs) if i not in links]
+    with located("the data"):
+        return named_arrays(data, inputs, model.graph.outputs, None if links or not samples else 2 * samples)

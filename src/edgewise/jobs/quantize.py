@@ -1,6 +1,5 @@
 """Make a float model int8."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,16 +10,17 @@ from edgewise.conversion.writer import format_named_by
 from edgewise.data.datasets import Data
 from edgewise.data.preprocessing import Pixels
 from edgewise.errors import InputError, located
-from edgewise.files import PathLike, check_output, write_file
+from edgewise.files import PathLike, check_output, path_of, write_file
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import State, with_state
 from edgewise.jobs.front_ends import FeaturesLike, listening
-from edgewise.jobs.load import ModelLike, as_model
+from edgewise.jobs.load import ModelLike, as_data, as_model
 from edgewise.passes.recurrence import forms_named
 from edgewise.progress import Progress
 from edgewise.quantization.model import QuantizeResult, quantize_model
 from edgewise.quantization.options import INVISIBLE_REMEDIES, MAX_SAMPLES, QuantizeOptions
 from edgewise.quantization.precision import is_quantized_graph
+from edgewise.system import command_line
 from edgewise.units import parse_tolerance
 
 
@@ -50,19 +50,36 @@ def quantize(
     tolerance: float | str | None = None,
     progress: Progress = lambda *_: None,
 ) -> QuantizeResult:
-    """Calibrate on at most `samples` of the data, and write TFLite or ONNX, whichever `output`'s suffix names.
+    """Quantize a float model after training. The file is written even if its error is over the limit.
 
-    `weights` are int8 or int4, and `activations` int8, int16 or float32. With `weights` and no data, they are float32.
-    `io` is the type of the inputs and outputs, by default that of the activations.
-    A layer to keep wider is named by its position in the file, a range such as "3-7", its kind, or its result's name.
-    `state` maps each input that is the last run's output to that output, and the data is then in order of time.
-    `recurrent` and `tolerance` are as in `convert`; the latter bounds what writing the quantized model changes.
-    If an output's error is over `max_error`, 10% by default, the `remedies` are tried: by default those that change no
-    number format, input or output. If it is still over, the file is written and the result's `passes` is false.
+    Args:
+        model: A path, or anything else that `load` takes.
+        data: Typical inputs: a path, arrays or tensors, or an iterable of batches.
+        output: A .tflite file, or an .onnx one for QDQ.
+        activations: int8, int16, or float32 to quantize only the weights.
+        weights: int8 or int4. With this and no data, the activations stay float32.
+        io: The type of the inputs and outputs. By default, that of the activations.
+        keep_int16, keep_float: Layers to compute in that type: positions in the file, ranges such as "3-7", kinds of
+            operator, or names of results.
+        max_error: The most that any output's relative error may be, as 0.1 or "10%", which is the default.
+        remedies: What to try if the error is over that: any of divide, preprocess, equalize, round and widen; or "all".
+            By default, those that change no number format, input or output.
+        state: Maps each input that is the last run's output to that output. The data is then in order of time.
+        recurrent, keep_layout: As in `convert`.
+        per_tensor_dense: One scale for each dense layer, for older runtimes.
+        samples: The most samples to calibrate on. An iterable is read only as far as twice that, so shuffle it.
+        pixels, mean, std, bgr: How pictures are preprocessed. By default, as the model records.
+        features: The front end for recordings: a `Features`, or its kind. By default, what the model records.
+        threads: By default, one for each usable core.
+        tolerance: As in `convert`. It bounds what writing the quantized model changes.
+        progress: Called with a title and the share that is done.
+
+    Returns:
+        `passes`, and the measured error in `quality`.
     """
     source, path = listening(with_state(as_model(model), state), features, data), Path(output)
-    format = format_named_by(path)
-    check_output(path, source.path, Path(data) if isinstance(data, str | os.PathLike) else None)
+    format, data = format_named_by(path), as_data(data, source, samples=samples)
+    check_output(path, source.path, path_of(data))
     if data is None and weights is None:
         raise InputError(
             f"{source.label}: calibrating needs samples; give --data, or --weights int8 for the weights alone"
@@ -87,4 +104,6 @@ def quantize(
     with located(source.label):
         quality = diagnosed(best, trials)
     write_file(path, best.written.content)
-    return replace(result, output=path, quality=quality)
+    samples_flag = [f"--data={path_of(data) or 'DATA'}"] * (data is not None)
+    compare = command_line(["edgewise", "compare", source.path or "MODEL", path, *samples_flag])
+    return replace(result, output=path, quality=quality, compare_command=compare)

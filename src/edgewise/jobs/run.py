@@ -1,32 +1,34 @@
 """What does it compute?"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from edgewise import data
 from edgewise.conversion.converter import with_scaled_ends
-from edgewise.data.datasets import DataSet, open_data
+from edgewise.data.batches import is_array
+from edgewise.data.datasets import Data, DataSet, open_data
 from edgewise.data.pictures import looks_like_picture
 from edgewise.data.preprocessing import PixelFormat, Pixels
 from edgewise.data.recordings import medium_of
 from edgewise.data.streams import Links, fed
 from edgewise.engine import Engine, Feed, arrange
 from edgewise.errors import InputError, located
-from edgewise.files import PathLike, check_output, read_file, write_file
+from edgewise.files import PathLike, check_output, path_of, read_file, write_file
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import State, links_of, with_state
 from edgewise.graph import MAX_MEMORY, Array, DType, Model, TensorType
 from edgewise.jobs.front_ends import FeaturesLike, listening
-from edgewise.jobs.load import ModelLike, as_model
+from edgewise.jobs.load import ModelLike, as_data, as_model
 from edgewise.pipeline import Pipeline
 from edgewise.pipeline.manifest import is_manifest
 from edgewise.pipeline.streaming import Meter, PipelineOptions, Samples, Throughput, files_in, segment_of
 from edgewise.progress import Progress
+from edgewise.results import Result
 from edgewise.units import plural
 from edgewise.verify.metrics import real, stored
 
@@ -39,7 +41,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Result):
     outputs: tuple[Output, ...]
     """In the file's order."""
     path: Path | None
@@ -51,13 +53,21 @@ class RunResult:
 
 
 def compile(model: ModelLike, threads: int | None = None) -> Engine:
-    """Generate machine code for a model. By default it runs on every core that the process may use."""
+    """Generate machine code for a model on this processor.
+
+    Args:
+        model: A path, or anything else that `load` takes.
+        threads: By default, one for each usable core.
+
+    Returns:
+        An `Engine`.
+    """
     return Engine(as_model(model), threads)
 
 
 def run(
     model: ModelLike,
-    inputs: Feed | PathLike,
+    inputs: Feed | Data | bytes,
     output: PathLike | None = None,
     *,
     threads: int | None = None,
@@ -70,20 +80,28 @@ def run(
     progress: Progress = lambda *_: None,
     **options: Unpack[PipelineOptions],
 ) -> RunResult:
-    """Run on arrays, on an .npz, .npy or picture file, or on each such file of a folder.
+    """Run a model on this machine, or stream samples through the segments of a split one.
 
-    Pictures are preprocessed as the keywords say, or else as the model records.
+    Args:
+        model: Anything that `load` takes, or the manifest of a split model.
+        inputs: Arrays or tensors, in the file's order or by name; an .npz, .npy, picture or recording; a folder of such
+            files; or an iterable of batches that is not a list. A folder and batches give a row for each sample.
+        output: An .npz file for the outputs.
+        threads: By default, one for each usable core.
+        pixels, mean, std, bgr: How pictures are preprocessed. By default, as the model records.
+        features: The front end for recordings: a `Features`, or its kind. By default, what the model records.
+        state: Maps each input that is the last run's output to that output. The other inputs are then frames in order
+            of time. A model that records its state does not need it.
+        progress: Called with a title and the share that is done.
+        runtime, delegate, delegate_options, cluster: For a split model, as in `Pipeline`.
 
-    `state` maps each input that is the last run's output to that output. The other inputs are then frames in order of
-    time, along their first axis or as the files of a folder. A model that records its state needs no keyword.
-
-    Given the manifest of a split model, it streams any number of samples through a `Pipeline` with those `options`:
-    the files of a folder, or arrays that have the samples along their first axis.
+    Returns:
+        `outputs`, each with its `name`, `type` and `array`.
     """
     path = None if output is None else Path(output)
-    source = Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
+    source: Any = path_of(inputs) or inputs
     flags = PixelFormat(pixels, mean, std, bgr)
-    if not isinstance(model, Model) and is_manifest(Path(model)):
+    if isinstance(model, str | os.PathLike) and is_manifest(Path(model)):
         if state:
             raise InputError(f"{model}: a pipeline starts a run before the last has ended, so it cannot take --state")
         with Pipeline(model, threads=threads, **options) as pipeline:
@@ -99,11 +117,10 @@ def run(
         check_output(path, model.path, source if isinstance(source, Path) else None)
     links = links_of(model)
     reader = _Reader(model, flags, links)
-    if isinstance(source, Path) and is_recorded:
-        given = pixel_format(model, pixels, mean, std, bgr, features)
-        return _run_windows(
-            reader, open_data(source, reader.fed[0], [], given, use="calibrate"), path, threads, progress
-        )
+    if is_recorded or not (isinstance(source, Path | bytes | Mapping | Sequence) or is_array(source)):
+        given, (values, aliases) = pixel_format(model, pixels, mean, std, bgr, features), reader.fed
+        samples = open_data(as_data(source, model), values, [], given, use="calibrate", aliases=aliases)
+        return _run_samples(reader, samples, path, threads, progress)
     if isinstance(source, Path) and source.is_dir():
         return _run_folder(reader, source, path, threads, progress)
     feed = reader.read(source)
@@ -140,17 +157,18 @@ def _run_folder(
     return RunResult(_saved(model, arrays, path), path, files=tuple(names), warnings=(*reader.warnings, *skipped))
 
 
-def _run_windows(
+def _run_samples(
     reader: "_Reader", windows: DataSet, path: Path | None, threads: int | None, progress: Progress
 ) -> RunResult:
-    """A model's own state lasts through a recording."""
+    """The windows of recordings, or the samples of batches. A model's own state lasts through a recording."""
     run_next, results, names, groups = _Runs(reader, threads), list[list[Array]](), list[str](), windows.source.groups
     with located(windows.label):
         for index in range(len(windows)):
             progress("Running", index / len(windows))
             if (reals := windows.reals(index)) is not None:
                 goes_on = groups is not None and index > 0 and bool(groups[index] == groups[index - 1])
-                results.append(run_next([stored(reals[0], reader.fed[0][0].type)], goes_on=goes_on))
+                feed = [stored(array, value.type) for array, value in zip(reals, reader.fed[0], strict=True)]
+                results.append(run_next(feed, goes_on=goes_on))
                 names.append(windows.source.name(index))
     skipped = [f"skipped {plural(len(windows) - len(names), 'file')} that held no recording"] * (
         len(names) < len(windows)
@@ -198,13 +216,14 @@ class _Reader:
         self.model, self.flags, self.warnings, self.links = model, flags, dict[str, None](), links or {}
         self.fed = fed(model.graph.inputs, self.links, model.input_aliases)
 
-    def read(self, source: Feed | Path) -> Feed:
-        content, flags = read_file(source, MAX_MEMORY) if isinstance(source, Path) else None, self.flags
+    def read(self, source: Any) -> Feed:
+        content = read_file(source, MAX_MEMORY) if isinstance(source, Path) else source
+        content, flags = content if isinstance(content, bytes) else None, self.flags
         with located(source if isinstance(source, Path) else self.model.label):
             if content is None or data.holds_arrays(content):
                 if flags.is_given:
                     raise InputError("arrays are not rescaled; drop --pixels, --mean, --std and --bgr")
-                return data.decode_arrays(content or b"") if isinstance(source, Path) else source
+                return data.decode_arrays(content) if content else [source] if is_array(source) else source
             if len(inputs := self.fed[0]) != 1:
                 raise InputError(f"this is not an .npz, and the model takes {len(inputs)} inputs; use numpy.savez")
             format = pixel_format(self.model, flags.pixels, flags.mean, flags.std, flags.bgr)

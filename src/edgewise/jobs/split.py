@@ -62,11 +62,31 @@ def split(
     flash: Size = None,
     progress: Progress = lambda *_: None,
 ) -> SplitResult:
-    """Write the segments and their manifest to the folder `output`, even if they miss `max_gap` or do not fit.
+    """Split a model into balanced segments for several devices.
 
-    There is one target for all the devices, or one for each. With no number of devices or segments and no cuts, it
-    compares one to eight devices, and writes nothing. `measure` is True for this machine, or a command for another.
-    A bare number is milliseconds in `max_gap`, and bytes a second in `link_bandwidth`.
+    With no number of devices or segments and no cuts, it compares one to eight devices, and writes nothing.
+
+    Args:
+        model: A path, or anything else that `load` takes.
+        target: One for all the devices, or a list with one for each.
+        devices: How many TPUs, boards or xcore tiles.
+        output: The folder for the segments and their manifest. They are written even if they miss `max_gap` or do not
+            fit.
+        segments: More segments than Edge TPUs, which then share a cache.
+        at: Tensors to cut after.
+        mode: "pipeline" cuts by layers, and "spatial" into left and right halves.
+        minimise: What to balance.
+        max_gap: A limit on the slowest segment less the fastest: milliseconds, or as "250us".
+        profile: A CSV file of the operators' times, as `bench` writes it.
+        link_bandwidth: Between devices: bytes a second, or as "100Mbit/s".
+        measure: True to time the real segments on this machine, or a command that prints the time of the segment {}.
+        threads: For each segment that is timed here.
+        ram: The RAM that the application can spare, in place of the target's own: bytes, or as "96KiB".
+        flash: The same for flash.
+        progress: Called with a title and the share that is done.
+
+    Returns:
+        `succeeded`, the `segments` and the `manifest`.
     """
     named = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
     marks = [at] if isinstance(at, str) else list(at)

@@ -5,11 +5,26 @@ import msgspec
 from edgewise import devices
 from edgewise.devices.target import EngineRuntime
 from edgewise.files import PathLike
+from edgewise.results import Result
 
 
-def targets(*names: PathLike) -> tuple[devices.Target, ...]:
-    """The targets with these names or files, or by default all the built-in ones."""
-    return tuple(map(resolve, names) if names else map(devices.find_target, devices.built_in_names()))
+class Targets(Result, tuple[devices.Target, ...]):
+    are_named = False
+    """Their report then has each one's figures and sources."""
+
+
+def targets(*names: PathLike) -> Targets:
+    """List devices.
+
+    Args:
+        names: Names of built-in targets, or paths of TOML files. By default, all the built-in ones.
+
+    Returns:
+        A tuple of targets.
+    """
+    found = Targets(map(resolve, names) if names else map(devices.find_target, devices.built_in_names()))
+    found.are_named = bool(names)
+    return found
 
 
 def resolve(name: PathLike | devices.Target) -> devices.Target:

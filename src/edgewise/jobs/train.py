@@ -9,16 +9,17 @@ from typing import Literal
 import numpy as np
 
 from edgewise import formats
-from edgewise.data.datasets import open_data
+from edgewise.data.datasets import Data, open_data
 from edgewise.data.preprocessing import Preprocessing
 from edgewise.errors import InputError, located
-from edgewise.files import PathLike, check_output
+from edgewise.files import PathLike, check_output, path_of
 from edgewise.formats.preprocessing import pixel_format, with_record
 from edgewise.graph import Model
 from edgewise.jobs.front_ends import FeaturesLike, listening
-from edgewise.jobs.load import ModelLike, as_model, load
+from edgewise.jobs.load import ModelLike, as_data, as_model, load
 from edgewise.passes.fix_shapes import require_sizes
 from edgewise.progress import Progress
+from edgewise.results import Result
 from edgewise.system import quoted
 from edgewise.training import checkpoints, defaults
 from edgewise.training.augmentation import augmentation_for, kinds_named
@@ -66,7 +67,7 @@ class Preparation:
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class TrainResult(Result):
     output: Path
     preparation: Preparation
     accuracy: float | None
@@ -87,7 +88,7 @@ class TrainResult:
 
 def train(
     model: ModelLike,
-    data: PathLike,
+    data: Data,
     output: PathLike,
     *,
     layers: str | None = None,
@@ -95,7 +96,7 @@ def train(
     add_classes: bool = False,
     teacher: ModelLike | None = None,
     expected: PathLike | None = None,
-    validation_data: PathLike | None = None,
+    validation_data: Data | None = None,
     augment: Sequence[str] = (),
     noise: PathLike | None = None,
     dropout: float = 0.0,
@@ -130,7 +131,51 @@ def train(
     prepared: Callable[[Preparation], None] = lambda _: None,
     progress: Progress = lambda *_: None,
 ) -> TrainResult:
-    """Train on a folder of class folders, an .npz, or raw files; or distill a teacher model on unlabeled data."""
+    """Fine-tune a model, and write it in the format and precision that it came in.
+
+    Args:
+        model: A path, or anything else that `load` takes.
+        data: Class folders; an .npz; arrays or tensors, as `(x, y)` or {"x": x, "y": y}; or an iterable of such
+            batches, such as a DataLoader, which is read once.
+        output: The file to write.
+        layers: "all", or "last:N" of those that have weights.
+        new_head: Replace the classifier by one with the data's classes.
+        add_classes: Add the data's classes to those of the classifier.
+        teacher: For distillation: a model whose outputs are the targets.
+        expected: A file of raw float32 targets, when `data` is a file of raw inputs.
+        validation_data: A separate validation set, in the same form as `data`.
+        augment: The kinds of augmentation, as for `--augment`.
+        noise: A folder of recordings to mix in.
+        dropout: The share of the last layer's inputs to drop.
+        quantization_aware: Round as the quantized file does, and keep its ranges.
+        class_weights: "balanced", or a weight for each class.
+        pixels, mean, std, bgr: How pictures are preprocessed. By default, as the model records.
+        features: The front end for recordings: a `Features`, or its kind. By default, what the model records.
+        loss: cross_entropy, binary_cross_entropy or mse. By default it is chosen for the model.
+        reduction: Of the loss over a batch.
+        label_smoothing: The share of each label that is spread over all classes.
+        optimizer: adam, adamw, muon, sgd, rmsprop, adagrad or adadelta.
+        momentum, weight_decay: For the optimizer.
+        clip_norm, clip_value: Limits on the gradient's global norm, and on its elements.
+        batch_size: The samples in a step.
+        batch_norm: "live" takes the statistics from each batch.
+        learning_rate: By default it is scaled to each filter's magnitude.
+        schedule: cosine, linear, exponential, step or constant.
+        epochs: By default, by the size of the data.
+        validation: The share to hold out, if the data has no validation split.
+        patience: Stop after so many epochs without a gain; 0 for never.
+        ram: The most that training's arrays may take: bytes, or as "200MB".
+        seed: For the order of the samples, and for which are held out.
+        checkpoint: The file to resume from. By default it lies beside the output, and is removed at the end.
+        resume: Go on from the checkpoint, if there is one.
+        checkpoint_every: In seconds.
+        threads: By default, one for each usable core.
+        prepared: Called with what is known before the first step.
+        progress: Called with a title and the share that is done.
+
+    Returns:
+        The saved file's `accuracy` and `error`, and the `epochs`.
+    """
     require_choice(SCHEDULES, schedule, "schedule")
     at_least_zero = {"learning rate": learning_rate, "patience": patience, "seed": seed}
     for noun, number in (at_least_zero | {"time between checkpoints": checkpoint_every}).items():
@@ -145,10 +190,19 @@ def train(
     teacher_model = None if teacher is None else Predictor(as_model(teacher), threads)
     path, saved_at = Path(output), Path(checkpoint or f"{output}.checkpoint.safetensors")
     raw_targets = Path(expected) if expected else None
-    held_out, kinds = Path(validation_data) if validation_data else None, kinds_named(augment)
-    if held_out and (raw_targets or not validation):
+    label, kinds = path_of(data) or "the data", kinds_named(augment)
+    data, held_out = as_data(data, original), as_data(validation_data, original)
+    if raw_targets and not path_of(data):
+        raise InputError("`expected` is for raw files; put the targets in the data, as in (x, y)")
+    if held_out is not None and (raw_targets or not validation):
         raise InputError("--validation-data does not go with raw files or --validation 0; leave one of them out")
-    inputs = original.path, Path(data), raw_targets, held_out, teacher_model.model.path if teacher_model else None
+    inputs = (
+        original.path,
+        path_of(data),
+        raw_targets,
+        path_of(held_out),
+        teacher_model.model.path if teacher_model else None,
+    )
     formats.check_suffix(original, path)
     check_output(path, *inputs)
     checkpoints.check_path(saved_at, path, inputs, resumes=resume)
@@ -156,10 +210,10 @@ def train(
     single = for_one_sample(original.graph)
     given, aliases = pixel_format(original, pixels, mean, std, bgr, features), original.input_aliases
     samples = open_data(
-        Path(data), single.inputs, single.outputs, given, aliases=aliases, expected=raw_targets, validation=held_out
+        data, single.inputs, single.outputs, given, aliases=aliases, expected=raw_targets, validation=held_out
     )
     if not samples.targets and teacher_model is None:
-        raise InputError(f"{data}: the data has no labels; give class folders or an array y, or name a --teacher")
+        raise InputError(f"{label}: the data has no labels; give class folders or an array y, or name a --teacher")
     with located(original.label):
         classes = (
             Classes(original)
@@ -192,12 +246,12 @@ def train(
         augmentation = augmentation_for(
             kinds, samples, single.inputs, has_positions=has_positions, noise=Path(noise) if noise else None
         )
-    with located(data):
+    with located(label):
         rows, examples = gather(
             learner,
             samples,
             classes,
-            Teacher(teacher_model, samples, Path(data), held_out) if teacher_model else None,
+            Teacher(teacher_model, samples, data, held_out) if teacher_model else None,
             validation=validation,
             seed=seed,
             folder=path.parent,

@@ -26,13 +26,18 @@ class Builder:
     """
 
     def __init__(self, name: str = "main") -> None:
+        """Start an empty graph.
+
+        Args:
+            name: The graph's.
+        """
         self._graph = Graph([], [], [], name)
         self._known: dict[Value, Value] = {}
         self._folded = 0
 
     @property
     def nodes(self) -> list[Node]:
-        """So far."""
+        """The nodes that have been added."""
         return self._graph.nodes
 
     def input(
@@ -44,6 +49,12 @@ class Builder:
         name: str = "",
         free_axes: Sequence[int] = (),
     ) -> Value:
+        """Add an input.
+
+        Args:
+            shape, dtype, quantization, name: Those of the tensor.
+            free_axes: Its dynamic axes.
+        """
         tensor = TensorType(DType(dtype), tuple(shape), quantization, tuple(free_axes))
         self._graph.inputs.append(Value(tensor, name or f"input_{len(self._graph.inputs)}"))
         return self._graph.inputs[-1]
@@ -51,9 +62,13 @@ class Builder:
     def apply(
         self, op: Operator, *operands: Operand, quantization: Quantization | None = None, name: str = ""
     ) -> Value:
-        """The result of `op`. Arrays become constants, lists int32 ones, and numbers take the first tensor's type.
+        """Add an operator, and give its result.
 
-        An integer result takes `quantization`, or else the one that the operator implies.
+        Args:
+            op: From `edgewise.ops`.
+            operands: Values. Arrays become constants, lists int32 ones, and numbers take the first tensor's type.
+            quantization: Of an integer result. By default, what the operator implies.
+            name: The result's.
         """
         (result,) = self.apply_all(op, *operands, quantization=quantization, name=name)
         return result
@@ -66,7 +81,12 @@ class Builder:
         name: str = "",
         subgraphs: Sequence[Graph] = (),
     ) -> tuple[Value, ...]:
-        """As `apply`, for an operator with any number of results, or with subgraphs."""
+        """Add an operator with any number of results, or with subgraphs.
+
+        Args:
+            op, operands, quantization, name: As in `apply`.
+            subgraphs: The branches of a condition, or a loop's test and body.
+        """
         name = name or f"{op.name.lower()}_{len(self._graph.nodes)}"
         like = next((operand.dtype for operand in operands if isinstance(operand, Value)), DType.FLOAT32)
         inputs = tuple(_as_value(operand, f"{name}/{i}", like) for i, operand in enumerate(operands))
@@ -89,7 +109,11 @@ class Builder:
         return node.outputs
 
     def known(self, value: Value) -> Array:
-        """The elements of a value that is the same in every run. Raises NeedsRunError for any other."""
+        """Give the elements of a value that is the same in every run.
+
+        Args:
+            value: Any other raises NeedsRunError.
+        """
         if value.data is None and value not in self._known:
             self._fold_everything()
         return self._known.get(value, value).array
@@ -104,7 +128,13 @@ class Builder:
         quantization: Quantization | None = None,
         name: str = "",
     ) -> Value:
-        """A layer from real-valued weights. After an int8 `x` they are quantized, with a scale for each channel."""
+        """Add a convolution or a dense layer.
+
+        Args:
+            op, quantization, name: As in `apply`.
+            x: Its input.
+            weights, bias: Real numbers. After an int8 `x` they are quantized, with a scale for each channel.
+        """
         name = name or f"{op.name.lower()}_{len(self._graph.nodes)}"
         bias = np.zeros(weights.shape[op.channel_axis]) if bias is None else bias
         if not x.type.is_quantized:
@@ -125,6 +155,11 @@ class Builder:
         )
 
     def model(self, *outputs: Value) -> Model:
+        """Give the model that has been built.
+
+        Args:
+            outputs: Its outputs, in order.
+        """
         graph = Graph(list(self._graph.inputs), list(outputs), list(self._graph.nodes), self._graph.name)
         validate(graph)
         validate_calls([graph])

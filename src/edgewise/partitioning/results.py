@@ -6,6 +6,7 @@ from typing import Literal
 
 from edgewise.devices import OperatorRef
 from edgewise.partitioning.partitioner import Objective, Proved
+from edgewise.results import Result
 from edgewise.verify.segments import ChainProof
 
 Mode = Literal["pipeline", "spatial"]
@@ -75,7 +76,7 @@ class Bottleneck:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SplitResult:
+class SplitResult(Result):
     model: str
     mode: Mode
     segments: tuple[Segment, ...]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from edgewise import formats, jit
+from edgewise.arguments import explaining_types
 from edgewise.engine import Feed, arrange
 from edgewise.engine.engine import checked_threads
 from edgewise.errors import EdgewiseError, InputError, located
@@ -37,6 +38,7 @@ class Pipeline:
     StageError names the stage, and the pipeline is closed. One thread may `push` while another calls `pop`.
     """
 
+    @explaining_types
     def __init__(
         self,
         manifest: PathLike,
@@ -47,7 +49,16 @@ class Pipeline:
         delegate_options: Mapping[str, str] | None = None,
         cluster: str | None = None,
     ) -> None:
-        """`threads` is for each stage. `runtime` is "engine" or "litert", and a `delegate` implies the second."""
+        """Start every stage.
+
+        Args:
+            manifest: The file that `split` wrote, or its folder.
+            threads: For each stage. By default the cores are shared out.
+            runtime: "engine" or "litert".
+            delegate: A library for LiteRT to load. It is tried in a child process first.
+            delegate_options: For that library. `{device}` in a value stands for the number of the segment's device.
+            cluster: The address of a Ray cluster: "HOST:PORT", "auto" or "local".
+        """
         self.path = locate(Path(manifest))
         self.manifest = read_manifest(self.path)
         entries = self.manifest.segments
@@ -86,12 +97,20 @@ class Pipeline:
         return tuple(StageTime(entry.file, self._delivered, seconds * 1e3) for entry, seconds in pairs)
 
     def run(self, inputs: Feed) -> list[Array]:
-        """One input, through every stage."""
+        """Take one input through every stage.
+
+        Args:
+            inputs: As in `Engine.run`.
+        """
         (outputs,) = self.stream([inputs])
         return outputs
 
     def stream(self, feeds: Iterable[Feed]) -> Iterator[list[Array]]:
-        """The outputs for each feed. It reads at most `capacity` feeds ahead of the results."""
+        """Yield the outputs for each feed. It reads at most `capacity` feeds ahead of the results.
+
+        Args:
+            feeds: Each is as the inputs of `Engine.run`.
+        """
         if self._in_flight:
             raise InputError(f"{self.path}: earlier results are still waiting; pop them first")
         try:
@@ -109,7 +128,11 @@ class Pipeline:
         yield from self._drain()
 
     def push(self, inputs: Feed) -> None:
-        """Submit an input. While `capacity` results are waiting, this waits for another thread to pop one."""
+        """Submit an input. While `capacity` results are waiting, this waits for another thread to pop one.
+
+        Args:
+            inputs: As in `Engine.run`.
+        """
         with located(self.path):
             arrays = arrange(self._inputs, inputs, self.manifest.input_aliases)
         # Copies, since a caller may fill the same buffer with its next frame.

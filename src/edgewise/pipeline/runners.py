@@ -1,6 +1,11 @@
 """Running one segment, on the engine or on LiteRT."""
 
 import ctypes
+import importlib.metadata
+import json
+import signal
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +19,7 @@ from edgewise.graph import Array, Model
 from edgewise.pipeline.manifest import Entry
 
 RUNTIMES = ("engine", "litert")
+TRIAL_SECONDS = 120
 
 Tensors = dict[str, Array]
 Compute = Callable[[Sequence[Array]], list[Array]]
@@ -83,6 +89,7 @@ def _on_litert(model: Model, entry: Entry, path: Path, runtime: Runtime) -> Comp
         raise InputError(f"it is {formats.TITLES[model.format]}, which LiteRT cannot run; use the engine")
     delegates = []
     if runtime.delegate:
+        _try_in_a_child(path, runtime.delegate, runtime.options_for(entry))
         try:
             ctypes.CDLL(runtime.delegate)  # where LiteRT fails at this, it also prints a traceback
             delegates.append(litert.load_delegate(runtime.delegate, runtime.options_for(entry)))
@@ -90,6 +97,23 @@ def _on_litert(model: Model, entry: Entry, path: Path, runtime: Runtime) -> Comp
             cause = " ".join(str(error).split())
             raise InputError(f"the delegate did not load ({cause}); check its path and its device") from None
     return litert_function(litert.Interpreter(str(path), experimental_delegates=delegates, num_threads=runtime.threads))
+
+
+def _try_in_a_child(path: Path, library: str, options: Mapping[str, str]) -> None:
+    program = Path(__file__).with_name("delegate_trial.py")
+    command = [sys.executable, "-P", str(program), str(path), library, json.dumps(options)]
+    try:
+        status = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TRIAL_SECONDS
+        ).returncode
+    except subprocess.TimeoutExpired:
+        raise InputError(f"the delegate {library} had not run it after {TRIAL_SECONDS} s; check its device") from None
+    if status:
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status:#x}"
+        raise InputError(
+            f"the delegate {library} crashed in a trial run ({cause}); "
+            f"install a build of it for LiteRT {importlib.metadata.version('ai-edge-litert')}"
+        )
 
 
 def litert_function(interpreter: Any) -> Compute:

@@ -16,6 +16,7 @@ from edgewise.errors import InputError, located
 from edgewise.files import PathLike, in_name_order
 from edgewise.graph import Array, Model, Value
 from edgewise.pipeline import Pipeline
+from edgewise.results import Result
 
 _SECONDS = 1.0
 _MIN_RUNS, _MAX_RUNS = 20, 10_000
@@ -50,7 +51,7 @@ class Throughput:
 
 
 @dataclass(frozen=True)
-class PipelineBench:
+class PipelineBench(Result):
     file: str
     cpu: str
     threads: int
@@ -119,7 +120,7 @@ class Samples:
 
     @classmethod
     def in_arrays(cls, feed: Feed, inputs: Sequence[Value], aliases: Mapping[str, int]) -> "Samples":
-        arrays = [np.asarray(array) for array in in_order(inputs, feed, aliases)]
+        arrays = in_order(inputs, feed, aliases)
         pairs = list(zip(arrays, inputs, strict=True))
         keeps_axis = all(array.ndim and array.shape[1:] == value.shape for array, value in pairs)
         is_batch = all(array.ndim and (1, *array.shape[1:]) == value.shape for array, value in pairs)

@@ -62,6 +62,7 @@ class QuantizeResult(Conversion):
     """The remedies that were applied, in order."""
     approximations: tuple[str, ...] = ()
     """Of operators that the runtime lacks. Their error is part of the measured one."""
+    compare_command: str = field(default="", repr=False)
 
     @property
     def passes(self) -> bool:

@@ -45,7 +45,7 @@ class Cost(NamedTuple):
         )
 
 
-def show(page: Page, result: BenchResult, operators: bool) -> None:
+def show(page: Page, result: BenchResult, operators: bool = False) -> None:
     for comparison in result.comparisons:
         _show_comparison(page, comparison)
     page.line(plain(headline(result), "" if result.comparisons else "bold"))

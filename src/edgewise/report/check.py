@@ -33,6 +33,10 @@ def show_all(page: Page, reports: Sequence[CheckReport], operators: bool) -> Non
             _show_operators(page, report)
 
 
+def show_one(page: Page, report: CheckReport) -> None:
+    show_all(page, [report], operators=False)
+
+
 def show(page: Page, report: CheckReport, operators: bool = False) -> None:
     if report.together:
         _show_together(page, report)

@@ -11,7 +11,7 @@ from edgewise.units import plural
 _LISTED, _EXPLAINED = 8, 3
 
 
-def show(page: Page, result: CompareResult, every_operator: bool) -> None:
+def show(page: Page, result: CompareResult, every_operator: bool = False) -> None:
     page.verdict(result.agrees, verdict(result))
     if result.outputs:
         show_agreement(page, result.outputs)

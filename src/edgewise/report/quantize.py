@@ -14,7 +14,7 @@ from edgewise.units import plural
 _MAX_NAMED = 8
 
 
-def show(page: Page, result: QuantizeResult, compare_command: str) -> None:
+def show(page: Page, result: QuantizeResult) -> None:
     was = f" (from {size(result.source_bytes)})" if result.source_bytes else ""
     wrote = f"{result.output}: {_format(result)}{',' * (' ' in _format(result))} {summary(result)}{was}."
     page.verdict(result.passes, verdict(result.quality))
@@ -23,7 +23,7 @@ def show(page: Page, result: QuantizeResult, compare_command: str) -> None:
     page.line()
     _show_details(page, result)
     page.heading("Next:", " to see which layers add the error,")
-    page.command(compare_command)
+    page.command(result.compare_command)
 
 
 def verdict(quality: Quality) -> str:
@@ -45,7 +45,9 @@ def on_fault(quality: Quality) -> Iterator[tuple[str, str]]:
         yield "Cause", f"{name}: {fault.explanation}."
     if remedy := quality.remedy:
         done = "; ".join(step.summary for step in remedy.steps) or "left the inputs and outputs wider"
-        yield "Remedy", f"the command below was tried, and brings the error to {share(remedy.error)}. It {done}."
+        keywords = 'remedies="all"' + (f', io="{remedy.io}"' if remedy.io else "")
+        tried = "the command below" if remedy.command else f"the call with {keywords}"
+        yield "Remedy", f"{tried} was tried, and brings the error to {share(remedy.error)}. It {done}."
     elif not (quality.passes or quality.is_blank):
         yield "Remedy", "none that was tried is enough; check the data's scale, or keep the model in float."
 

@@ -1,19 +1,20 @@
 """The text of `targets`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from edgewise.devices import Target
 from edgewise.devices.fact import Fact
 from edgewise.devices.target import EngineRuntime, Memory
+from edgewise.jobs.targets import Targets
 from edgewise.report.terminal import Page, dim, duration, plain, size
 
 if TYPE_CHECKING:
     from edgewise.jobs.latency_fit import LatencyFitResult
 
 
-def show(page: Page, targets: Sequence[Target], sources: bool) -> None:
-    if not sources:
+def show(page: Page, targets: Targets) -> None:
+    if not targets.are_named:
         rows = [(t.name, _capacity(t.ram), _capacity(t.flash), str(t.runtime), t.summary) for t in targets]
         page.table("<>><<", rows, ("target", "RAM", "flash", "runtime", "device"))
         page.line()

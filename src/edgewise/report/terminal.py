@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -43,11 +44,12 @@ def yes_or_no(is_yes: bool, text: str = "") -> Text:
 class Page:
     """Lines are never wrapped or cut, so that a command or a number can be copied whole."""
 
-    def __init__(self) -> None:
-        self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    def __init__(self, **options: Any) -> None:
+        """`options` are for rich's console."""
+        self.console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, **options)
 
     def line(self, *parts: Cell) -> None:
-        self._console.print(Text.assemble(*map(_text, parts)))
+        self.console.print(Text.assemble(*map(_text, parts)))
 
     def verdict(self, is_yes: bool, sentence: str) -> None:
         self.line(yes_or_no(is_yes), plain(f": {sentence}", "bold"))
@@ -73,7 +75,7 @@ class Page:
                 cell.align("left" if side == "<" else "right", width)
             lines.append(Text(INDENT) + Text(GAP).join(row))
             lines[-1].rstrip()
-        self._console.print(Text("\n").join(lines))
+        self.console.print(Text("\n").join(lines))
 
 
 @contextlib.contextmanager

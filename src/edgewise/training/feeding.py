@@ -5,21 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from edgewise.data.arrays import squeezed
-from edgewise.engine.feed import in_order
+from edgewise.engine.feed import Feed, in_order
 from edgewise.errors import InputError
 from edgewise.graph import Array, Value
 from edgewise.ops.common import quantize
 from edgewise.units import format_shape
 
 
-def as_samples(
-    inputs: Sequence[Value], feed: Sequence[Array] | Mapping[str, Array], aliases: Mapping[str, int]
-) -> list[Array]:
+def as_samples(inputs: Sequence[Value], feed: Feed, aliases: Mapping[str, int]) -> list[Array]:
     """For each input, an array [samples, the input's shape...] of its type. Real numbers are quantized to it."""
-    arrays = [
-        _as_batch(value, np.asarray(array))
-        for value, array in zip(inputs, in_order(inputs, feed, aliases), strict=True)
-    ]
+    arrays = [_as_batch(value, array) for value, array in zip(inputs, in_order(inputs, feed, aliases), strict=True)]
     if len({len(array) for array in arrays}) != 1 or not len(arrays[0]):
         raise InputError(f"the inputs have {[len(array) for array in arrays]} samples; give each the same, at least 1")
     return arrays

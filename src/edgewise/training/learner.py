@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from edgewise import jit
+from edgewise.data.batches import as_array
 from edgewise.engine import Feed
 from edgewise.engine.engine import checked_threads
 from edgewise.engine.lowering import Setting
@@ -157,10 +158,11 @@ class Learner:
                 results.append(self._frozen.run(frozen, sample))
         return [np.stack(each) for each in zip(*results, strict=True)]
 
-    def targets(self, given: Sequence[Array], samples: int) -> list[Array]:
+    def targets(self, given: Array | Sequence[Array], samples: int) -> list[Array]:
         """One for each loss: from an array for each output, or for each that training can change."""
         positions, outputs = self.split.positions, len(self.model.graph.outputs)
-        if isinstance(given, np.ndarray) or len(given) not in (len(positions), outputs):
+        given = [*map(as_array, given if isinstance(given, Sequence) else [given])]
+        if len(given) not in (len(positions), outputs):
             raise InputError(f"the targets must be a list of {len(positions)}, an array for each output")
         arrays = [np.atleast_1d(given[i]) for i in (positions if len(given) == outputs else range(len(given)))]
         if wrong := [len(array) for array in arrays if len(array) != samples]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from edgewise.data.arrays import squeezed
-from edgewise.data.datasets import DataSet, open_data
+from edgewise.data.datasets import Data, DataSet, open_data
 from edgewise.data.pictures import picture_type, resized_array, takes_pictures
 from edgewise.errors import InputError, located
 from edgewise.formats.front_end import front_end_of
@@ -19,9 +18,9 @@ from edgewise.units import plural
 
 
 class Teacher:
-    def __init__(self, predictor: Predictor, data: DataSet, path: Path, validation: Path | None) -> None:
-        """`data` is the student's, from those paths."""
-        self._predictor, self._data, self._path, self._validation = predictor, data, path, validation
+    def __init__(self, predictor: Predictor, data: DataSet, source: Data, validation: Data | None) -> None:
+        """`data` is the student's, from that source and validation data."""
+        self._predictor, self._data, self._source, self._validation = predictor, data, source, validation
         self._own: DataSet | None = None
 
     def targets(self, learner: Learner, places: Sequence[int], inputs: Sequence[Array]) -> list[Array]:
@@ -57,7 +56,7 @@ class Teacher:
         if not (format.recorded or is_own):
             format = replace(format, recorded=self._data.preprocessing)
         if self._data.source.are_pictures:
-            found = open_data(self._path, inputs, [], format, validation=self._validation)
+            found = open_data(self._source, inputs, [], format, validation=self._validation)
         else:
             found = DataSet(self._data.source, inputs, format, self._data.label)
         found.resizes = True

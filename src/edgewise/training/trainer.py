@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
+from edgewise.arguments import explaining_types
 from edgewise.engine import Feed
 from edgewise.errors import system_errors
 from edgewise.files import PathLike, check_output
+from edgewise.formats.objects import ModelLike, as_model
 from edgewise.graph import Array, Model
 from edgewise.training.learner import CALIBRATION_SAMPLES, Learner, Method, require_within
 from edgewise.training.optimizers import OPTIMIZERS
@@ -22,9 +24,10 @@ class Trainer:
     """
 
     @system_errors()
+    @explaining_types
     def __init__(
         self,
-        model: Model,
+        model: ModelLike,
         loss: str = "cross_entropy",
         optimizer: str = "adam",
         learning_rate: float | None = None,
@@ -42,7 +45,25 @@ class Trainer:
         batch_norm: Literal["frozen", "live"] = "frozen",
         ram: int | str | None = None,
     ) -> None:
-        """`schedule` gives the share of the rate to use after so many steps. `ram` bounds `memory_bytes`."""
+        """Compile the training step.
+
+        Args:
+            model: A path, or anything else that `load` takes.
+            loss: cross_entropy, binary_cross_entropy or mse.
+            reduction: Of the loss over a batch.
+            label_smoothing: The share of each label that is spread over all classes.
+            optimizer: adam, adamw, muon, sgd, rmsprop, adagrad or adadelta.
+            momentum, weight_decay: For the optimizer.
+            clip_norm, clip_value: Limits on the gradient's global norm, and on its elements.
+            batch_size: The samples in a step.
+            batch_norm: "live" takes the statistics from each batch.
+            learning_rate: By default, the optimizer's usual one.
+            threads: By default, one for each usable core.
+            layers: "all", or "last:N" of those that have weights.
+            schedule: Gives the share of the rate to use after so many steps.
+            ram: A bound on `memory_bytes`: bytes, or as "200MB".
+        """
+        model = as_model(model)
         method = Method(
             loss=loss,
             optimizer=optimizer,
@@ -65,14 +86,17 @@ class Trainer:
 
     @property
     def memory_bytes(self) -> int:
-        """Of the parameters, their gradients and packed copies, the optimizer's slots, and the activations."""
+        """The size of the parameters, their gradients and packed copies, the optimizer's slots, and the activations."""
         return self._learner.step.nbytes
 
     @system_errors()
-    def step(self, inputs: Feed, targets: Sequence[Array]) -> float:
+    def step(self, inputs: Feed, targets: Array | Sequence[Array]) -> float:
         """Learn from one batch of any size, and give its loss before the update.
 
-        Each array has the samples along its first axis. There is a target for each output.
+        Args:
+            inputs: Arrays or tensors with the samples along their first axis: one, a list in the file's order, or a
+                dict.
+            targets: One, or a list with one for each output.
         """
         learner = self._learner
         features = learner.features(inputs)
@@ -83,11 +107,16 @@ class Trainer:
         return loss
 
     def model(self) -> Model:
-        """As trained so far. A quantized one takes its ranges from the latest samples."""
+        """The model as trained so far. A quantized one takes its ranges from the latest samples."""
         return self._learner.trained(self._latest)
 
     @system_errors()
+    @explaining_types
     def save(self, path: PathLike) -> None:
-        """With the operators, batch size and metadata that the model came with."""
+        """Write the model as trained so far, with the operators, batch size and metadata that it came with.
+
+        Args:
+            path: The file to write.
+        """
         check_output(Path(path), self._learner.model.path)
         save_verified(self.model(), Path(path))

@@ -1,4 +1,5 @@
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import edgewise
@@ -31,5 +32,6 @@ def main(args: Namespace) -> bool:
         name: getattr(args, name) for name in ("shape", "signature", "outputs", "cut_head", "features", "mean", "std")
     }
     repeated |= {name: getattr(args, name) for name in samples.FEATURE_FLAGS}
-    flags.present(args, result, show, result, precision.command("compare", [args.model, args.output], repeated))
+    result = replace(result, compare_command=precision.command("compare", [args.model, args.output], repeated))
+    flags.present(args, result, show, result)
     return result.passes

@@ -30,5 +30,5 @@ def main(args: Namespace) -> bool:
         flags.present(args, result, show_calibration, result)
         return True
     found = edgewise.targets(*args.names)
-    flags.present(args, {"targets": found}, show, found, bool(args.names))
+    flags.present(args, {"targets": found}, show, found)
     return True

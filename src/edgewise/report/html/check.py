@@ -108,6 +108,10 @@ def check_page(reports: Sequence[CheckReport]) -> bytes:
     return _page(is_yes, verdict, header, table, changes, [[view] for view in views])
 
 
+def page_of_one(report: CheckReport) -> bytes:
+    return check_page([report])
+
+
 def fit_page(result: "FitResult") -> bytes:
     from edgewise.report import fit
 
