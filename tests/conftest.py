@@ -1,7 +1,11 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# These need Linux's system calls, resource limits or special files, even to be imported.
+collect_ignore = [] if sys.platform == "linux" else ["jit/test_arm.py", "jobs/test_system_errors.py"]
 
 # Seeded, so that a failure repeats. For a longer hunt on fresh seeds: --hypothesis-profile=explore.
 settings.register_profile(

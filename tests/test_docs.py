@@ -47,7 +47,11 @@ def test_the_notebook_goes_from_a_model_to_firmware(tmp_path):
     notebook = nbformat.read(DOCS.parent / "examples" / "firmware.ipynb", 4)
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [each["data"] for cell in notebook.cells for each in cell.get("outputs", ()) if "data" in each]
-    assert [each["text/plain"].split()[1] for each in shown if "<iframe" in each["text/html"]] == ["No:", "Yes:", "Yes:"]
+    assert [each["text/plain"].split()[1] for each in shown if "<iframe" in each["text/html"]] == [
+        "No:",
+        "Yes:",
+        "Yes:",
+    ]
     assert "void shapes_run(void *arena);" in (tmp_path / "firmware" / "shapes.h").read_text("utf-8")
 
 

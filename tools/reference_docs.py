@@ -54,7 +54,7 @@ def section(name, function, docstring):
     yield f"{'###' if '.' in name else '##'} {name}"
     if function:
         signature = str(inspect.Signature([*parameters(function)])).replace("Ellipsis", "...")
-        yield "```python\n" + "\n    ".join(re.findall(r"(?=\S).{1,110}(?:,|$)", name + signature)) + "\n```"
+        yield "```text\n" + "\n    ".join(re.findall(r"(?=\S).{1,110}(?:,|$)", name + signature)) + "\n```"
     yield re.split(r"\n\n(?:Args|Returns):", docstring)[0]
     if listed := arguments(docstring):
         yield "\n".join(f"- {', '.join(f'`{each}`' for each in names)}: {text}" for names, text in listed)

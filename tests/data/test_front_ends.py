@@ -15,6 +15,7 @@ from edgewise.formats.firmware import FeatureCode
 from edgewise.graph import DType, TensorType
 
 from support.sounds import Compiled, front_for, speech_like
+from support.systems import linux_only
 
 
 def test_mlperfs_mfcc_are_those_of_its_definition():
@@ -64,6 +65,7 @@ def hard_sounds(seed, count):
     return np.choose(np.arange(count) // 1500 % 5, [*kinds, np.zeros(count)]).astype(np.int16)
 
 
+@linux_only  # its filters depend on the C library's log1pf
 @given(st.integers(0, 10**6))
 def test_micro_equals_pymicro_features(seed):
     pcm, judge, front = hard_sounds(seed, 16000), MicroFrontend(), front_for((1, 98, 40), "micro")

@@ -147,7 +147,7 @@ def test_free_axes_follow_the_arrays_through_shape_arithmetic():
         ([], "takes 1 input, not 0"),
         ({"y": np.zeros((1, 4), np.int8)}, "no input 'y'; give 'x'"),
         ({"x": np.zeros((1, 4), np.int8), "arr_0": np.zeros((1, 4), np.int8)}, "exactly once"),
-        (np.zeros((1, 4), np.int8), "one bare array"),
+        ("x.npy", "cannot be a str"),
     ],
 )
 def test_unsuitable_inputs_are_refused(feed, message):

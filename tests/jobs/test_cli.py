@@ -223,6 +223,7 @@ class Block:
         if is_runtime or name.startswith("ai_edge_litert.") and name != "ai_edge_litert.schema_py_generated":
             sys.exit(f"imported {name}")
 
+import ai_edge_litert  # which on Windows looks for OpenVINO
 sys.meta_path.insert(0, Block())
 import edgewise
 result = edgewise.demo()

@@ -15,6 +15,8 @@ from edgewise.accuracy.tasks import class_numbers
 from edgewise.errors import InputError
 from edgewise.graph import Value
 
+from support.systems import posix_only
+
 RNG = np.random.default_rng(0)
 COLORS = {"red": (250, 9, 9), "green": (9, 250, 9), "blue": (9, 9, 250)}
 
@@ -65,6 +67,7 @@ def test_the_interval_ends_where_the_score_test_rejects(hits, count):
     )
 
 
+@posix_only
 def test_models_stand_side_by_side_on_the_test_folder_and_mistakes_are_named(command):
     color_namer("a.tflite", 4)
     color_namer("b.tflite", 2)

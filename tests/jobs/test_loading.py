@@ -13,6 +13,7 @@ from edgewise import EdgewiseError
 
 from support import runtimes
 from support.onnx_models import assert_close, noise, parsed, runtime_outputs
+from support.systems import posix_only
 
 HOURGLASS = """g (float[1, 4, H, W] x) => (float[1, 2, P] y, float[1, 4] pooled) {
     fine = Conv <pads = [1, 1, 1, 1]> (x, w)
@@ -98,6 +99,7 @@ def refusal(path):
     return str(caught.value)
 
 
+@posix_only
 def test_executorch_and_keras_files_are_named(tmp_path):
     (tmp_path / "a.pte").write_bytes(b"\x20\0\0\0ET12" + bytes(99))
     (tmp_path / "$(b).h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(99))

@@ -26,6 +26,7 @@ from edgewise.training.sound_augmentation import SoundAugmentation
 from support.firmware import answer, build
 from support.runtimes import micro
 from support.sounds import Compiled, front_for, speech_like
+from support.systems import posix_only
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -54,6 +55,7 @@ def test_the_demos_c_and_tflite_micro_recognize_new_whistles(here):
     assert answer(folder, "net").returncode == 0
 
 
+@posix_only
 def test_the_self_test_starts_from_samples(here):
     assert (
         here(
@@ -201,7 +203,7 @@ def test_sensors_go_from_spreadsheets_to_c(command):
         (folder := Path("moves", ("still", "shake")[number % 2])).mkdir(parents=True, exist_ok=True)
         rows = rng.normal(0, 1, (80, 3)) * [5, 5, 0.01] + [1000, -30, 0] + [0, 0, 0.1] * np.full((80, 1), number % 2)
         lines = ["ms;ax;ay;az", *(";".join([str(10 * i), *(f"{x:.4f}" for x in row)]) for i, row in enumerate(rows))]
-        (folder / f"{number}.csv").write_text("\ufeff" + "\n".join(lines).replace(".", ","))
+        (folder / f"{number}.csv").write_text("\ufeff" + "\n".join(lines).replace(".", ","), "utf-8")
     hidden = net.layer(ops.Dense(activation=RELU), net.input((1, 48)), noise(8, 48) / 7)
     edgewise.save(net.model(net.apply(ops.Softmax(), net.layer(ops.Dense(), hidden, noise(2, 8) / 3))), "net.tflite")
     line = (

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from support.browser import needs_browser, rendered
 from support.cases import Maker
 from support.runtimes import REFERENCE_MODELS, inputs_for, micro, micro_accepts
 from support.splits import assert_identical, chained, dense_chain, files_of, profile
+from support.systems import posix_only
 
 
 @pytest.fixture
@@ -104,8 +106,8 @@ def test_without_a_number_it_compares_them_and_says_when_splitting_will_not_help
         ("-n 2 --link-bandwidth 10mb/s", "not a rate"),
         ("-n 2 -t edgetpu --measure", "--measure-with"),
         ("-n 2 --measure-with ./absent", "cannot run `./absent`"),
-        ("-n 2 --measure-with false", "exited with 1"),
-        ("-n 2 --measure-with 'echo fast'", "make its last line the time"),
+        pytest.param("-n 2 --measure-with false", "exited with 1", marks=posix_only),
+        pytest.param("-n 2 --measure-with 'echo fast'", "make its last line the time", marks=posix_only),
         ("-n 2 --html net.tflite", "would replace an input"),
         ("-n 2 -o p.csv", "not a folder"),
         ("--mode spatial", "leave out"),
@@ -125,6 +127,7 @@ def test_a_folder_keeps_its_other_files_and_someone_elses_manifest(command):
     assert command(f"{BY_PROFILE} -n 2 -o .")[0] == 2 and "my app" in Path("manifest.json").read_text()
 
 
+@posix_only
 def test_a_command_times_the_real_segments_and_the_cut_moves_to_suit(tmp_path):
     path = dense_chain(tmp_path / "$(touch x); net.tflite", [8] * 7)
     script = """echo warming up
@@ -176,8 +179,10 @@ def test_segments_that_share_an_edge_tpu_share_its_cache_and_one_compiler_comman
     assert [sum(each.streamed_bytes for each in result.segments) for result in (apart, shared)] == [0, 2 * layer]
     assert shared.per_second == pytest.approx(1000 / shared.latency_ms)
     start = "edgetpu_compiler --show_operations --out_dir"
-    assert apart.commands[:2] == tuple(f"{start} on2 on2/net_segment_{i}_of_2.tflite" for i in (0, 1))
-    assert shared.commands[0] == f"{start} on1 on1/net_segment_0_of_2.tflite on1/net_segment_1_of_2.tflite"
+    assert apart.commands[:2] == tuple(f"{start} on2 on2{os.sep}net_segment_{i}_of_2.tflite" for i in (0, 1))
+    assert (
+        shared.commands[0] == f"{start} on1 on1{os.sep}net_segment_0_of_2.tflite on1{os.sep}net_segment_1_of_2.tflite"
+    )
     assert [each.device for each in edgewise.split(path, small_tpu(tmp_path), 2, segments=4).segments] == [0, 0, 1, 1]
 
 

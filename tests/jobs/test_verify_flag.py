@@ -15,12 +15,14 @@ from edgewise.real_runtimes import trials
 from support.cases import Maker
 from support.networks import random_network
 from support.runtimes import micro_accepts
+from support.systems import linux_only
 
 
 def verify(model, target, **keywords):
     return edgewise.check(model, target, verify=True, **keywords).targets[0]
 
 
+@linux_only
 def test_the_runtimes_arena_replaces_a_wrong_prediction(monkeypatch):
     model, replay = random_network(3), toolchain.replay
     monkeypatch.setattr(toolchain, "replay", lambda *given: replace(arena := replay(*given), total=arena.total - 512))
@@ -31,6 +33,7 @@ def test_the_runtimes_arena_replaces_a_wrong_prediction(monkeypatch):
 
 
 @pytest.mark.parametrize(("target", "dtype", "says"), [("tflm-host", "uint8", "fails"), ("rp2040", "int16", "wrong")])
+@linux_only
 def test_a_fault_that_was_not_predicted_is_a_no(target, dtype, says, monkeypatch):
     monkeypatch.setattr(MicroToolchain, "refusal", lambda *_: None)
     m = Maker(0, dtype)
@@ -45,6 +48,7 @@ def test_litert_is_tried_for_a_raspberry_pi_and_the_report_says_so(command, tmp_
     assert status == 0 and "Verified with ai-edge-litert" in out
 
 
+@linux_only
 def test_without_a_trial_the_prediction_stands_with_a_warning(monkeypatch):
     model = random_network(0)
     monkeypatch.setattr(trials, "TIME_LIMIT", 0.001)
@@ -56,6 +60,7 @@ def test_without_a_trial_the_prediction_stands_with_a_warning(monkeypatch):
         edgewise.check(model, verify=True)
 
 
+@linux_only
 def test_xcore_opts_arena_decides_which_arrangement_fits(tmp_path, monkeypatch):
     (program := tmp_path / "xcore-opt").write_text("#!/bin/sh\necho 'Tensor arena size : 400000'\n")
     program.chmod(0o755)

@@ -15,6 +15,7 @@ from edgewise.ops.fixedpoint import Multiplier
 
 from support.cases import ALL_CASES, CASES, build, seeds
 from support.runtimes import assert_agree, inputs_for, litert, litert_runs, micro, micro_runs
+from support.systems import IS_WINDOWS
 
 JUDGED = [name for name, case in ALL_CASES.items() if case.judge]
 HOT = [name for name in CASES if name.startswith(("conv", "depthwise", "dense", "Add", "Mul", "mean", "softmax"))]
@@ -47,6 +48,8 @@ def test_a_common_reference_equals_tflite_micro(name, seed):
 @settings(max_examples=settings().max_examples // 6)
 @given(seed=seeds)
 def test_any_other_reference_equals_its_runtime(name, seed):
+    if IS_WINDOWS and name == "Exp-int8":
+        pytest.skip("LiteRT for Windows wraps where its table should saturate")
     check_case(name, seed)
 
 

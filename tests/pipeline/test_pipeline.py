@@ -18,6 +18,7 @@ from edgewise.pipeline import StageError, runners
 
 from support.runtimes import litert_runs
 from support.splits import dense_chain
+from support.systems import posix_only
 
 FEEDS = [[np.random.default_rng(seed).normal(size=(1, 8)).astype(np.float32)] for seed in range(20)]
 
@@ -151,6 +152,7 @@ def test_corals_delegate_gets_the_compiled_files_and_a_tpu_for_each(made, copy, 
     assert capfd.readouterr().out.splitlines() == [f"device=:{i} prepared" for i in range(3)]
 
 
+@posix_only
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 @pytest.mark.parametrize("place", ["return printf", "while (count--)"], ids=["as it prepares", "as it is made"])
 def test_a_delegate_that_crashes_is_an_error_and_this_process_lives(place, copy):

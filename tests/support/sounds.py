@@ -10,6 +10,8 @@ from edgewise.data.front_ends import Features, for_sound
 from edgewise.formats import firmware
 from edgewise.graph import DType, Graph, TensorType
 
+from support.systems import require_gcc
+
 SOURCES = {"net_features.h": "features.h", "net_features.c": "features.c"}
 
 
@@ -36,6 +38,7 @@ class Compiled:
     """As strict C99. Undefined behavior traps."""
 
     def __init__(self, folder, tensor):
+        require_gcc()
         flags = (
             "-std=c99 -pedantic -O1 -Wall -Wextra -Werror -shared -fPIC -fsanitize=undefined "
             "-fsanitize-undefined-trap-on-error"

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import sys
 
 import pytest
@@ -22,3 +23,9 @@ def forbid_access(address, size):
         assert ctypes.windll.kernel32.VirtualProtect(*place, 1, ctypes.byref(ctypes.c_uint32()))  # PAGE_NOACCESS
     else:
         assert C_LIBRARY.mprotect(*place, 0) == 0
+
+
+def require_gcc():
+    """Of a POSIX system, whose libraries and programs the tests know how to name."""
+    if IS_WINDOWS or not shutil.which("gcc"):
+        pytest.skip("needs GCC, and a POSIX system")

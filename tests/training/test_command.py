@@ -199,14 +199,14 @@ KILLED = """
 import edgewise, os, signal
 def progress(title, done):
     if title.startswith("Epoch") and done > 0.325:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)
 edgewise.train("int8.tflite", "colors", "out.tflite", epochs=20, batch_size=6, checkpoint_every=0, progress=progress)
 """
 
 
 def test_resuming_after_a_kill_ends_with_the_same_bits(train, tmp_path):
     assert "starts from the beginning" in train("int8.tflite --data colors -o whole.tflite --resume")[2]
-    assert subprocess.run([sys.executable, "-c", KILLED], check=False).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", KILLED], check=False).returncode == 9
     assert "after step 32." in train("int8.tflite --data colors --resume")[2]
     assert (tmp_path / "out.tflite").read_bytes() == (tmp_path / "whole.tflite").read_bytes()
 

@@ -218,10 +218,10 @@ def test_a_logistic_under_a_loss_of_many_classes_is_warned_of():
 @pytest.mark.parametrize(
     ("inputs", "targets", "cause"),
     [
-        (X, [LABELS], "one bare array"),
+        ([X, X], [LABELS], "takes 1 input, not 2"),
         ([X[:, :3]], [LABELS], "takes Nx4 for N samples, but the array is 6x3"),
         ([X[:0]], [LABELS[:0]], "at least 1"),
-        ([X], LABELS, "must be a list of 1"),
+        ([X], [LABELS, LABELS], "must be a list of 1"),
         ([X], [LABELS[:5]], "6 samples but 5 targets"),
         ([X], [LABELS + 1], "label 3 is not one of the model's classes, 0 to 2"),
         ([X], [LABELS - 1], "label -1 is not"),

@@ -10,7 +10,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from edgewise import system
-from edgewise.system import allowed_cores
+from edgewise.system import allowed_cores as allowed_cores
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import threadpoolctl
 
-from edgewise import jit, system
+from edgewise import jit
 from edgewise.benchmark import environment
 from edgewise.benchmark.reference_loops import CROWDED, reference_loops
 from edgewise.benchmark.roofline import Roofline, measure_roofline
@@ -90,7 +90,7 @@ def _processor() -> Finding:
 
 
 def _cores() -> Finding:
-    present, allowed, usable = os.cpu_count() or 1, system.allowed_cores(), jit.usable_cores()
+    present, allowed, usable = os.cpu_count() or 1, machine.allowed_cores(), jit.usable_cores()
     quota = machine.cpu_quota()
     limit = "no CPU quota" if quota is None else f"a quota of {quota:.3g}"
     text = f"{usable} usable: {present} present, {allowed} allowed by affinity, {limit}"

@@ -33,7 +33,7 @@ def save(path: Path, arrays: Mapping[str, Array], run: Mapping[str, Any], progre
         system.move(temporary, path.resolve())
     except OSError as error:
         raise InputError(
-            f"{path}: cannot write it ({error.strerror}); free some disk space, or name another --checkpoint"
+            f"{path}: cannot write it ({error.strerror or error}); free some disk space, or name another --checkpoint"
         ) from None
     finally:
         with contextlib.suppress(OSError):

@@ -68,9 +68,14 @@ def program(function, specs, target="iOS18"):
     return whole
 
 
+def require_native_parts():
+    pytest.importorskip("coremltools.libmilstoragepython", reason="coremltools has no wheel here", exc_type=ImportError)
+
+
 def converted(function, specs, target="iOS18", **options):
     """With no rewriting, so that the file holds the very operations that were asked for."""
     if target != "iOS14":
+        require_native_parts()
         options = {"compute_precision": ct.precision.FLOAT32, "skip_model_load": True} | options
     with warnings.catch_warnings(action="ignore"), mock.patch("gc.collect"):  # which takes most of its time
         return ct.convert(

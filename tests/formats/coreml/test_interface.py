@@ -177,7 +177,7 @@ def test_reference_models_are_known_whole_and_written_back(path):
     model = coreml.read_package(path) if path.is_dir() else coreml.decode(path.read_bytes(), path)
     assert all(node.op.is_defined and not node.is_open for node in model.graph.nodes)
     if path.is_dir():
-        files = {str(each.relative_to(path)): each.read_bytes() for each in path.rglob("*") if each.is_file()}
+        files = {each.relative_to(path).as_posix(): each.read_bytes() for each in path.rglob("*") if each.is_file()}
         assert coreml.encode_package(model) == files
     else:
         assert coreml.encode(model) == path.read_bytes()

@@ -13,6 +13,7 @@ from formats.coreml.building import (
     noise,
     quantized,
     read,
+    require_native_parts,
     run,
     write_folder,
 )
@@ -43,6 +44,7 @@ def reloaded(model, tmp_path):
     from coremltools.converters.mil.frontend.milproto.load import load
 
     path = write_folder(tmp_path / "new.mlpackage", coreml.encode_package(model))
+    require_native_parts()
     theirs = ct.models.MLModel(str(path), skip_model_load=True)
     spec = theirs.get_spec()
     loaded = load(spec, spec.specificationVersion, theirs.weights_dir) if coreml.needs_package(model) else spec

@@ -9,6 +9,7 @@ from edgewise.errors import ModelError
 from edgewise.formats.onnx import decode, encode
 
 from support.onnx_models import assert_close, noise, parsed, runtime_outputs, single
+from support.systems import posix_only
 
 X, WEIGHTS = noise(1, 3), noise(3, 5)
 TEXT = "g (float[1, 3] x) => (float[1, 5] y) { y = MatMul(x, w) }"
@@ -75,6 +76,7 @@ def test_missing_scales_are_blamed_on_the_missing_file(path):
 @pytest.mark.parametrize(
     "location", ["../w.bin", "..\\w.bin", "a/../../w.bin", "{outside}", "C:w.bin", "link", "up/w.bin"]
 )
+@posix_only
 def test_nothing_outside_the_folder_is_read(path, location):
     outside = path.parent.parent / "w.bin"
     (path.parent / "link").symlink_to(outside)
@@ -87,11 +89,12 @@ def test_nothing_outside_the_folder_is_read(path, location):
     ("make", "fault"),
     [
         (lambda side: side.hardlink_to(side.parent.parent / "w.bin"), "hard link"),
-        (os.mkfifo, "not a regular file"),
+        (lambda side: os.mkfifo(side), "not a regular file"),
         (os.mkdir, "not a regular file"),
         (lambda side: side.symlink_to(side), "cannot be read|not a regular file"),
     ],
 )
+@posix_only
 def test_only_a_plain_file_is_read(path, make, fault):
     make(path.parent / "side")
     with pytest.raises(ModelError, match=fault):
