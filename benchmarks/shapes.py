@@ -134,7 +134,7 @@ def yolo(net):
         return net.silu(net.conv(x, channels, size, stride, NONE))
 
     def c2f(x, channels, repeats=1):
-        parts = [*net.apply_all(ops.Split(count=2), 3, conv(x, channels))]
+        parts = [*net.apply_all(ops.Split(count=2), np.int32(3), conv(x, channels))]
         for _ in range(repeats):
             parts.append(net.add(parts[-1], conv(conv(parts[-1], channels // 2, 3), channels // 2, 3)))
         return conv(net.concat(*parts), channels)

@@ -1,4 +1,4 @@
-"""How much a second thread speeds up MobileNetV2. Given another Python, such as one for Windows, also in that, in turns.
+"""How much a second thread speeds up MobileNetV2: here, and in turns in another Python, such as one for Windows.
 
     python benchmarks/threads.py [COMMAND...]
 
