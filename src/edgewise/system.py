@@ -8,10 +8,11 @@ import os
 import re
 import shlex
 import signal
+import struct
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from ctypes import byref, c_size_t, c_void_p, c_wchar_p
+from ctypes import byref, c_size_t, c_uint32, c_void_p, c_wchar_p
 from pathlib import Path
 from typing import NamedTuple
 
@@ -134,6 +135,29 @@ def has_arm_dot_products() -> bool:
     if sys.platform == "darwin":
         return _sysctl("hw.optional.arm.FEAT_DotProd") != 0
     return bool(_library().getauxval(16) >> 20 & 1)  # HWCAP_ASIMDDP in AT_HWCAP
+
+
+def cache_bytes() -> tuple[int | None, int | None]:
+    """A core's first-level data cache, and its second-level cache, where the system tells."""
+    if sys.platform == "darwin":  # of the performance cores, several of which share the second
+        first, second, cores = (
+            _sysctl(f"hw.perflevel0.{name}") for name in ("l1dcachesize", "l2cachesize", "cpusperl2")
+        )
+        return first, second and second // (cores or 1)
+    sizes: dict[int, int] = {}
+    if sys.platform == "win32":
+        table, length = ctypes.create_string_buffer(2**16), c_uint32(2**16)
+        if _library().GetLogicalProcessorInformation(table, byref(length)):
+            records = struct.iter_unpack("<8xI4xB3xII4x", table[: length.value])
+            sizes = {
+                level: size for kind, level, size, use in reversed([*records]) if kind == 2 and use != 1
+            }  # caches, not of code
+    else:
+        for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+            with contextlib.suppress(OSError, ValueError):
+                level, size, use = ((folder / name).read_bytes().strip() for name in ("level", "size", "type"))
+                sizes |= {} if use == b"Instruction" else {int(level): int(size.removesuffix(b"K")) * 1024}
+    return sizes.get(1), sizes.get(2)
 
 
 def _sysctl(name: str) -> int | None:

@@ -77,7 +77,7 @@ def test_kernels_equal_their_references_on_plain_neon(models):
     with emulating(CORTEX_A72) as emulator:
         for name, model in sample(models, CORTEX_A72):
             check(name, model)
-    assert {kernels.Convolution, kernels.Winograd, kernels.Depthwise, kernels.Lookup} <= set(
+    assert {kernels.Convolution, kernels.Winograd, kernels.Depthwise, kernels.IntegerDepthwise} <= set(
         map(type, emulator.routines)
     )
 

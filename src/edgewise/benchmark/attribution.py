@@ -16,7 +16,7 @@ from edgewise.benchmark.drift import Numbers
 from edgewise.benchmark.roofline import Roofline
 from edgewise.benchmark.timing import Burst
 from edgewise.engine import NodeTime
-from edgewise.engine.lowering.fused import Fused
+from edgewise.engine.lowering.groups import Fused
 from edgewise.graph import Graph, Node
 from edgewise.ops.semantics import graph_macs
 from edgewise.passes.differentiate import Backward

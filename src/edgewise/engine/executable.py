@@ -5,11 +5,11 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from edgewise import jit, ops
+from edgewise import jit, kernels, ops
 from edgewise.engine.layout import Layout
 from edgewise.engine.lowering import Argument, Launch, Place, Scratch, Setting, lower
 from edgewise.engine.lowering.launch import with_packing
@@ -51,7 +51,7 @@ class Executable:
         launches = [*(launch for each in lowered.values() for launch in each or ()), *self._packing]
         self.library = jit.Library(launch.kernel for launch in launches)
         self.arena = jit.allocate(layout.size)
-        self.arrays = {value: self._view(value, offset) for value, offset in layout.offsets.items()} | dict(shared)
+        self.arrays = {value: self._view(value, layout) for value in layout.offsets} | dict(shared)
         self._constants = _Constants([self._constant(a) for launch in launches for a in launch.arguments])
         self._scratch_block = _ScratchBlock([each or [] for each in lowered.values()])
         self._repacking, self._packing = self._link([], [self._packing]), []
@@ -157,6 +157,16 @@ class Executable:
         offsets = layout.offsets
         if isinstance(node.op, ops.Reshaping) and offsets.get(node.operands[0], -1) == offsets.get(node.output):
             return []
+        if isinstance(node.op, ops.Concat):  # which has a launch for each part
+            firsts = [
+                i
+                for i, x in enumerate(node.operands)
+                if layout.wholes.get(x) is node.output and x not in node.operands[:i]
+            ]
+            launches = [launch for i, launch in enumerate(launches) if i not in firsts]
+        elif node.outputs and (pitch := layout.pitch_of(node.outputs[0])):
+            last: Any = launches[-1].kernel
+            launches = [*launches[:-1], launches[-1]._replace(kernel=replace(last, out_pitch=pitch))]
         ready: list[Launch] = []
         for launch in launches:
             packing, launch = with_packing(launch, setting)
@@ -165,8 +175,10 @@ class Executable:
             ready.append(Launch(launch.kernel, tuple(map(_settled, launch.arguments))) if not packing else launch)
         return ready
 
-    def _view(self, value: Value, offset: int) -> Array:
-        return self.arena[offset : offset + value.type.nbytes].view(value.dtype.numpy).reshape(value.shape)
+    def _view(self, value: Value, layout: Layout) -> Array:
+        dtype, pitch = value.dtype.numpy, layout.pitch_of(value)
+        strides = pitch and [dtype.itemsize * step for step in kernels.strides_of((*value.shape[:-1], pitch))]
+        return np.ndarray(value.shape, dtype, self.arena.data, layout.offsets[value], strides or None)
 
     def _constant(self, argument: Argument) -> Array | None:
         source = argument.value if isinstance(argument, Place) else argument

@@ -1,11 +1,14 @@
-"""Operator fusion for float nodes. No result changes, since nothing is reordered within a sum."""
+"""Operator fusion. No result changes, since nothing is reordered within a sum."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 
 from edgewise import ops
-from edgewise.engine.lowering.elementwise import is_chainable, written_by
-from edgewise.engine.lowering.fused import Chained, Finished, Fused
+from edgewise.engine.lowering.bytewise import is_bytewise
+from edgewise.engine.lowering.elementwise import is_chainable, read_by, written_by
+from edgewise.engine.lowering.groups import Chained, Finished
+from edgewise.engine.lowering.launch import BYTES
+from edgewise.engine.tables import tabulate
 from edgewise.graph import DType, Graph, Node, Value
 from edgewise.ops.activations import Nonlinearity
 from edgewise.ops.backward import Gate, InputGradient, PoolGradient
@@ -19,13 +22,16 @@ _LAYERS = (ops.Conv, ops.DepthwiseConv, ops.Dense, InputGradient)
 
 
 def fuse(graph: Graph) -> Graph:
+    graph = tabulate(graph)
     graph = graph.with_nodes(list(_with_epilogues(graph)))
     readers, outputs, nodes = graph.readers(), set(graph.outputs), []
-    for shape, run in itertools.groupby(graph.nodes, lambda node: is_chainable(node) and (written_by(node).shape,)):
+    for shape, run in itertools.groupby(
+        graph.nodes, lambda node: is_chainable(node) and (written_by(node).shape, is_bytewise(node))
+    ):
         while chain := list(itertools.islice(run, MAX_CHAIN if shape else 1)):
             made = (value for node in chain for value in node.outputs)
             needed = [value for value in made if value in outputs or not set(chain).issuperset(readers[value])]
-            nodes.append(_fused_node(Chained, chain, needed) if len(chain) > 1 else chain[0])
+            nodes.append(Chained.node(chain, needed) if len(chain) > 1 else chain[0])
     return graph.with_nodes(nodes)
 
 
@@ -40,13 +46,17 @@ def _with_epilogues(graph: Graph) -> Iterator[Node]:
             step = readers.get(group[-1].output)
             if step and isinstance(step.op, kind) and step not in groups and _can_follow(step, node, group[-1].output):
                 group.append(step)
+        while _is_byte_layer(node) and (step := readers.get(group[-1].output)) and step not in groups:
+            if not _takes_bytewise(group, step):
+                break
+            group.append(step)
         if len(group) > 1:
             groups |= dict.fromkeys(group, group)
     for node in graph.nodes:
         if node not in groups:
             yield node
         elif node is groups[node][-1]:
-            yield _fused_node(Finished, groups[node], node.outputs)
+            yield Finished.node(groups[node], node.outputs)
 
 
 def _epilogue_kinds(node: Node) -> tuple[type, ...]:
@@ -57,6 +67,19 @@ def _epilogue_kinds(node: Node) -> tuple[type, ...]:
     return (ops.Add, Gate, Nonlinearity) if is_layer and is_float and not needs_run(node) else ()
 
 
+def _is_byte_layer(node: Node) -> bool:
+    return isinstance(node.op, _LAYERS) and node.output.dtype in BYTES and not needs_run(node)
+
+
+def _takes_bytewise(group: Sequence[Node], step: Node) -> bool:
+    """Beside the layer's result, an epilogue can read one tensor of the same shape."""
+    layer = group[0]
+    if not (is_bytewise(step) and is_chainable(step)):
+        return False
+    others = {value for node in (*group[1:], step) for value in read_by(node)} - {node.output for node in group}
+    return len(others) <= 1 and all(value.shape == layer.output.shape for value in (*others, step.output))
+
+
 def _can_follow(step: Node, first: Node, value: Value) -> bool:
     if not is_chainable(step) or any(operand.shape != value.shape for operand in step.operands):
         return False
@@ -65,9 +88,3 @@ def _can_follow(step: Node, first: Node, value: Value) -> bool:
     if isinstance(first.op, PoolGradient):  # its kernel can gate only by the input that it reads anyway
         return step.inputs == (value, first.inputs[1])
     return not isinstance(step.op, Gate) or step.inputs[0] is value
-
-
-def _fused_node(kind: type[Fused], nodes: Sequence[Node], outputs: Sequence[Value]) -> Node:
-    made = {value for node in nodes for value in node.outputs}
-    inputs = tuple(dict.fromkeys(value for node in nodes for value in node.operands if value not in made))
-    return Node(kind(tuple(nodes), inputs, tuple(outputs)), inputs, tuple(outputs), origin=nodes[0].origin)

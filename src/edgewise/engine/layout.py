@@ -1,13 +1,16 @@
 """Where each computed value lies in the engine's arena."""
 
-from collections.abc import Container, Mapping
+import math
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from edgewise import memory, ops
+from edgewise.engine.lowering.groups import first_of, reads_beside
 from edgewise.errors import ModelError
-from edgewise.graph import MAX_MEMORY, Graph, Value
+from edgewise.graph import MAX_MEMORY, Graph, Node, Value
 from edgewise.ops.semantics import needs_run
+from edgewise.passes.editing import sole_readers
 from edgewise.units import align
 
 LINE = 64
@@ -17,10 +20,24 @@ _EFFORT = 20_000  # a short search, since a workstation has memory to spare
 class Layout(NamedTuple):
     offsets: Mapping[Value, int]
     size: int
+    wholes: Mapping[Value, Value]
+    """For each value that is written straight into its place in a concatenation: that concatenation."""
+
+    def pitch_of(self, value: Value) -> int | None:
+        """Elements between its pixels, if other channels lie between them."""
+        whole = self.wholes.get(value)
+        return (
+            whole.shape[-1]
+            if whole and whole.shape[-1] != value.shape[-1] and math.prod(value.shape[:-1]) > 1
+            else None
+        )
 
 
 def compact(graph: Graph, shared: Container[Value] = ()) -> Layout:
-    """Memory is reused after a last read, and a reshape aliases its input. `shared` values lie elsewhere."""
+    """Memory is reused after a last read, a reshape aliases its input, and a concatenation its parts where it can.
+
+    `shared` values lie elsewhere.
+    """
     lifetimes = memory.Lifetimes.of(graph.with_nodes([replace(node, subgraphs=()) for node in graph.nodes])).values
     owners = {value: value for value in _computed(graph) if value not in shared}
     for node in graph.nodes:
@@ -28,6 +45,12 @@ def compact(graph: Graph, shared: Container[Value] = ()) -> Layout:
             x, y = node.operands[0], node.output
             if x in owners and y in owners and not x.is_state and not y.is_state:
                 owners[y] = owners[x]
+    wholes, starts = dict[Value, Value](), dict[Value, int]()
+    for part, whole, start in _parts_in_place(graph, owners):
+        wholes[part], starts[owners[part]] = whole, start
+    starts = {value: starts.get(owner, 0) for value, owner in owners.items()}
+    hosts = {owners[part]: whole for part, whole in wholes.items()}
+    owners = {value: hosts.get(owner, owner) for value, owner in owners.items()}
     buffers: dict[Value, memory.Buffer] = {}
     for value, owner in owners.items():
         first, last = (-1, len(graph.nodes) + 1) if value.is_state else lifetimes[value]
@@ -35,7 +58,35 @@ def compact(graph: Graph, shared: Container[Value] = ()) -> Layout:
             first, last = min(first, known.first), max(last, known.last)
         buffers[owner] = memory.Buffer(align(owner.type.nbytes, LINE), first, last)
     placed = dict(zip(buffers, memory.place_tightly(list(buffers.values()), _EFFORT), strict=True))
-    return _layout({value: placed[owner] for value, owner in owners.items()})
+    return _layout({value: placed[owner] + starts[value] for value, owner in owners.items()}, wholes)
+
+
+def _parts_in_place(graph: Graph, owners: Mapping[Value, Value]) -> Iterator[tuple[Value, Value, int]]:
+    """Each with its concatenation, and its first byte there.
+
+    A part that is one run may be any node's result. Some channels of each pixel must be a convolution's, and unread.
+    """
+    producers, readers, taken = graph.producers(), sole_readers(graph), set[Value]()
+    for node in graph.nodes:
+        if not isinstance(node.op, ops.Concat) or node.output not in owners or needs_run(node):
+            continue
+        whole, start = node.output, 0
+        axis = node.op.axis % whole.rank
+        taken.add(whole)
+        for part in node.operands:
+            owner = owners.get(part)
+            if owner in producers and owner not in taken and not (owner.is_state or whole.is_state):
+                is_strided = axis == 3 and part in readers and owner is part and _has_pitch(producers[part])
+                if (
+                    math.prod(whole.shape[:axis]) == 1 or is_strided
+                ) and part.type.quantization == whole.type.quantization:
+                    taken.add(owner)
+                    yield part, whole, start
+            start += math.prod(part.shape[axis:]) * part.dtype.numpy.itemsize
+
+
+def _has_pitch(node: Node) -> bool:
+    return isinstance(first_of(node).op, ops.Conv) and not reads_beside(node)
 
 
 def _computed(graph: Graph) -> list[Value]:
@@ -45,8 +96,8 @@ def _computed(graph: Graph) -> list[Value]:
     return [value for value in values if value.dtype.has_numpy and not value.type.is_open]
 
 
-def _layout(offsets: Mapping[Value, int]) -> Layout:
+def _layout(offsets: Mapping[Value, int], wholes: Mapping[Value, Value]) -> Layout:
     size = max((offset + value.type.nbytes for value, offset in offsets.items()), default=0)
     if size > MAX_MEMORY:
         raise ModelError(f"running it takes {size:,} B, over the limit of {MAX_MEMORY:,} B; use a smaller input")
-    return Layout(offsets, size)
+    return Layout(offsets, size, wholes)

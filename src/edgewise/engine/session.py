@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from edgewise import ops, passes
 from edgewise.engine import layout
+from edgewise.engine.bands import in_bands
 from edgewise.engine.executable import Executable
 from edgewise.engine.fusion import fuse
 from edgewise.engine.lowering import Setting
@@ -48,6 +49,7 @@ class Session(ops.Runtime):
         is_as_read = all(v.shape == t.shape and not v.type.is_open for v, t in zip(graph.inputs, types, strict=True))
         try:
             normal = fuse(passes.normalize(graph if is_as_read else ops.retyped(graph, types)))
+            normal = in_bands(normal, self.setting.machine)
             executable = Executable(normal, layout.compact(normal), self.setting)
         except UnsupportedError as error:
             raise UnsupportedError(f"{error}; `edgewise check` can still report its memory use") from None

@@ -164,9 +164,10 @@ class Expr:
         single = self.type.vector(1)
         return self.function.emit(single, f"insertelement {single} poison, {self}, i32 0").shuffle([0] * lanes)
 
-    def shuffle(self, picks: Sequence[int], other: Operand = 0) -> Expr:
-        """The lanes at `picks`, counting this vector's and then those of `other`."""
-        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+    def shuffle(self, picks: Sequence[int | None], other: Operand = 0) -> Expr:
+        """The lanes at `picks`, counting this vector's and then those of `other`. None gives anything."""
+        words = ("undef" if pick is None else pick for pick in picks)
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {each}' for each in words)}>"
         return self.function.emit(self.type.vector(len(picks)), f"shufflevector {self}, {self.like(other)}, {mask}")
 
     def lane(self, index: int) -> Expr:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -21,6 +21,9 @@ class Machine:
     lanes: int
     """32-bit elements in a vector. Any width is correct on any processor, since LLVM splits wider ones."""
     registers: int
+    first_cache: int = 2**15
+    second_cache: int = 2**19
+    """A core's, in bytes."""
 
     @classmethod
     def named(cls, triple: str, cpu: str, features: Iterable[str] = ()) -> "Machine":
@@ -47,7 +50,9 @@ def host() -> Machine:
     triple = system.loadable_triple(llvm.get_process_triple())
     if triple.startswith(("aarch64", "arm64")):
         features = [*filter(None, features), "+neon", "+dotprod" if system.has_arm_dot_products() else "-dotprod"]
-    return Machine.named(triple, llvm.get_host_cpu_name(), features)
+    usual, (first, second) = Machine.named(triple, llvm.get_host_cpu_name(), features), system.cache_bytes()
+    # A larger second level is shared by a cluster of cores.
+    return replace(usual, first_cache=first or usual.first_cache, second_cache=min(second or usual.second_cache, 2**21))
 
 
 def usable_cores() -> int:

@@ -45,11 +45,11 @@ class Pointer:
 
     def load(self, lanes: int | None = None, count: Index | None = None, fill: float = 0) -> Expr:
         """A scalar, or a vector. With `count`, only so many elements are read, and `fill` takes the other lanes."""
-        if isinstance(count, Expr):
+        if (mask := self._mask(lanes, count)) is not None:
             kind = self.element.vector(lanes)
             others = self.function.constant(kind, fill)
-            return self.function.call(f"llvm.masked.load.{kind.suffix}.p0", kind, self, _first(count, kind), others)
-        if lanes and count and count < lanes:
+            return self.function.call(f"llvm.masked.load.{kind.suffix}.p0", kind, self, mask, others)
+        if lanes and isinstance(count, int) and 0 < count < lanes:
             return self.load(count).shuffle([min(lane, count) for lane in range(lanes)], fill)
         kind = self.element.vector(lanes)
         return self.function.emit(kind, f"load {kind}, {self}, align 1")
@@ -58,10 +58,10 @@ class Pointer:
         """With `count`, only the first so many lanes are written."""
         if value.type.vector(None) != self.element:
             raise TypeError(f"{value.type} is stored among {self.element}")
-        if isinstance(count, Expr):
-            self.function.invoke(f"llvm.masked.store.{value.type.suffix}.p0", value, self, _first(count, value.type))
+        if (mask := self._mask(value.lanes, count)) is not None:
+            self.function.invoke(f"llvm.masked.store.{value.type.suffix}.p0", value, self, mask)
             return
-        if count and count < value.lanes:
+        if isinstance(count, int) and 0 < count < value.lanes:
             value = value.shuffle(range(count))
         self.function.write(f"store {value}, {self}, align 1")
 
@@ -104,8 +104,19 @@ class Pointer:
         outcome = self.function.define(f"cmpxchg {self}, {expected}, {new} seq_cst seq_cst")
         return self.function.emit(BOOL, f"extractvalue {{i64, i1}} {outcome}, 1")
 
-
-def _first(count: Expr, kind: Type) -> Expr:
-    """A mask of the first so many lanes."""
-    numbers = ", ".join(f"i32 {lane}" for lane in range(kind.lanes or 1))
-    return Expr(count.function, I32.vector(kind.lanes), f"<{numbers}>") < count.to(I32)
+    def _mask(self, lanes: int | None, count: Index | None) -> Expr | None:
+        """Of the first so many lanes. A fixed count needs none, but with AVX-512 a mask is quicker than pieces."""
+        if count is None or lanes is None:
+            return None
+        if isinstance(count, int):
+            fills_register = lanes * self.element.size in (16, 32, 64)
+            if (
+                count >= lanes
+                or count.bit_count() < 2
+                or not (fills_register and self.function.machine.has("avx512bw"))
+            ):
+                return None
+            flags = ", ".join(f"i1 {int(lane < count)}" for lane in range(lanes))
+            return Expr(self.function, BOOL.vector(lanes), f"<{flags}>")
+        numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
+        return Expr(self.function, I32.vector(lanes), f"<{numbers}>") < count.to(I32)

@@ -57,6 +57,47 @@ def join(first: Expr, second: Expr) -> Expr:
     return first.shuffle(range(2 * first.lanes), second)
 
 
+def parts_of(x: Expr, lanes: int) -> list[Expr]:
+    return [x.shuffle(range(first, first + lanes)) for first in range(0, x.lanes, lanes)]
+
+
+def resized(x: Expr, lanes: int) -> Expr:
+    """Its first lanes; or all of them, and then lanes that hold anything."""
+    return x if lanes == x.lanes else x.shuffle([lane if lane < x.lanes else None for lane in range(lanes)])
+
+
+def zipped(vectors: Sequence[Expr]) -> Expr:
+    """The first element of each of two or four vectors, then the second of each, and so on."""
+    if len(vectors) == 4:
+        wider = Type(2 * vectors[0].type.bits)
+        return zipped([zipped(vectors[i : i + 2]).view(wider) for i in (0, 2)]).view(vectors[0].type)
+    first, second = vectors
+    return first.shuffle([lane // 2 + lane % 2 * first.lanes for lane in range(2 * first.lanes)], second)
+
+
+_PACKS = {4: ("sse2", "sse2.{}.128"), 8: ("avx2", "avx2.{}"), 16: ("avx512bw", "avx512.{}.512")}
+
+
+def narrow(vectors: Sequence[Expr], offset: Expr | None = None) -> Expr:
+    """Up to four vectors of int32 as one of int8, plus an int16. Each lane takes the nearest value that fits."""
+    f, lanes, four = vectors[0].function, vectors[0].lanes, [*vectors, *[vectors[-1]] * 3][:4]
+    feature, name = _PACKS[lanes]
+
+    def packed(instruction: str, a: Expr, b: Expr, element: Type) -> Expr:
+        if f.machine.has(feature):
+            return f.call(f"llvm.x86.{name.format(instruction)}", element.vector(2 * a.lanes), a, b)
+        return saturate(join(a, b), element)
+
+    halves = [packed("packssdw", four[i], four[i + 1], I16) for i in range(0, len(vectors), 2)]
+    halves = [x if offset is None else x.intrinsic("sadd.sat", x.like(offset)) for x in halves]
+    whole = packed("packsswb", halves[0], halves[-1], I8)
+    if f.machine.has(feature):  # those instructions work within each 128 bits
+        whole = (
+            whole.view(I32).shuffle([word % (lanes // 4) * 4 + word // (lanes // 4) for word in range(lanes)]).view(I8)
+        )
+    return resized(whole, len(vectors) * lanes)
+
+
 def reduce_lanes(x: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     while (half := x.lanes // 2) > 0:
         x = combine(x.shuffle(range(half)), x.shuffle(range(half, 2 * half)))
@@ -95,8 +136,22 @@ def add_dot_quads(total: Expr, a: Expr, b: Expr, kind: ByteDots) -> Expr:
 _PSHUFB = {16: ("ssse3", "ssse3.pshuf.b.128"), 32: ("avx2", "avx2.pshuf.b"), 64: ("avx512bw", "avx512.pshuf.b.512")}
 
 
-def look_up(table: Pointer, x: Expr) -> Expr:
-    """For a vector of bytes, taken as unsigned, their entries in a table of 256 bytes."""
+def look_up(table: Pointer, lanes: int) -> Callable[[Expr], Expr]:
+    """A function from a vector of up to so many bytes, taken as unsigned, to their entries in a table of 256."""
+    f = table.function
+    if lanes < 64 or not f.machine.has("avx512vbmi"):
+        return lambda x: resized(_by_shuffles(table, resized(x, lanes)), x.lanes)
+    quarters = [(table + first).load(lanes) for first in range(0, 256, lanes)]
+
+    def by_permutes(given: Expr) -> Expr:
+        x, name = resized(given, lanes), "llvm.x86.avx512.vpermi2var.qi.512"
+        lower, upper = (f.call(name, x.type, quarters[i], x, quarters[i + 1]) for i in (0, 2))
+        return resized(select(x < 0, upper, lower), given.lanes)
+
+    return by_permutes
+
+
+def _by_shuffles(table: Pointer, x: Expr) -> Expr:
     f, (feature, name) = x.function, _PSHUFB[x.lanes]
 
     def sixteen(row: int) -> Expr:
@@ -121,6 +176,20 @@ def look_up(table: Pointer, x: Expr) -> Expr:
         return select(is_set, among(first + 2 ** (bits - 1), bits - 1), among(first, bits - 1))
 
     return among(0, 3)
+
+
+def can_round_down(machine: Machine) -> bool:
+    """In one instruction, without changing the thread's rounding mode."""
+    return machine.lanes == 16 and machine.has("avx512bw")
+
+
+def floor_of_sums(x: Expr, outer: Expr, inner: Expr, constant: Expr) -> Expr:
+    """floor(x * outer + (x * inner + constant)) as int32, with both sums rounded down."""
+    f, whole = x.function, I32.vector(x.lanes)
+    down = f.constant(I32, 9)  # _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC
+    for factor in (inner, outer):
+        constant = f.call("llvm.x86.avx512.vfmadd.ps.512", x.type, x, factor, constant, down)
+    return f.call("llvm.x86.avx512.mask.cvtps2dq.512", whole, constant, f.constant(whole, 0), f.constant(I16, -1), down)
 
 
 def wide_products(x: Expr, even: Expr, odd: Expr) -> tuple[Expr, Expr]:

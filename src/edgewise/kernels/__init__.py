@@ -1,12 +1,14 @@
 """Generators of machine code for tensors of known shapes. They know nothing of graphs."""
 
+from edgewise.kernels.banded import Banded, RowKernel
 from edgewise.kernels.binary import BinaryConvolution, PackSigns
 from edgewise.kernels.channel_sums import ChannelSums
 from edgewise.kernels.conv import Convolution
 from edgewise.kernels.depthwise import Depthwise
 from edgewise.kernels.depthwise_gradient import DepthwiseWeightGradient
-from edgewise.kernels.elementwise import Elementwise, Lookup
+from edgewise.kernels.elementwise import Elementwise
 from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, Int8Epilogue, Int16Epilogue
+from edgewise.kernels.integer_depthwise import IntegerDepthwise
 from edgewise.kernels.matmul import MatMul
 from edgewise.kernels.moves import Copy, Gather, Interleave, Take, Transpose
 from edgewise.kernels.pooling import Pooling, Unpooling
@@ -20,6 +22,7 @@ from edgewise.kernels.weight_gradient import WeightGradient
 from edgewise.kernels.winograd import Winograd
 
 __all__ = [
+    "Banded",
     "Bilinear",
     "BinaryConvolution",
     "ChannelSums",
@@ -35,8 +38,8 @@ __all__ = [
     "Int8Epilogue",
     "Int8Softmax",
     "Int16Epilogue",
+    "IntegerDepthwise",
     "Interleave",
-    "Lookup",
     "MatMul",
     "PackSigns",
     "Pooling",
@@ -44,6 +47,7 @@ __all__ = [
     "ReduceRows",
     "Rescale",
     "RoundRows",
+    "RowKernel",
     "Scatter",
     "Take",
     "Transpose",

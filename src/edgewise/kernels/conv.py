@@ -3,7 +3,7 @@
 A task is a band of output rows and a range of panels, a panel being the few vectors of output channels that one
 tile holds. Integers are multiplied in pairs of int16, or as bytes in fours where the processor can do that exactly.
 
-Arguments: input, output, packed weights, channel records, the input's zero point, and the epilogue's three.
+Arguments: input, output, packed weights, channel records, the input's zero point, and the epilogue's.
 """
 
 import functools
@@ -25,26 +25,29 @@ from edgewise.jit import (
     Pointer,
     Type,
     Variable,
-    add_dot_quads,
     allocate,
     at_most,
-    dot_pairs,
-    multiply_add,
+    resized,
+    select,
 )
+from edgewise.kernels.banded import RowKernel
 from edgewise.kernels.epilogue import Epilogue, load_bias
-from edgewise.kernels.partition import block_lengths, even_blocks, share, task_count
+from edgewise.kernels.partition import block_lengths, even_blocks, share, task_count, vectors_of
 from edgewise.kernels.patches import Patches
 from edgewise.kernels.prefetch import LINE
 from edgewise.kernels.rescale import Array
-from edgewise.kernels.tiles import UNROLLED, Tile
+from edgewise.kernels.tiles import MAX_TILE_ROWS, UNROLLED, Tile, add_products
 from edgewise.ops import WindowAxis
 from edgewise.ops.bands import bands as in_bands
 from edgewise.units import align, ceil_div
 
-BAND_BYTES = 96 * 1024
-"""A band's input and output should stay in the second-level cache while every panel passes over them."""
-RESIDENT_WEIGHT_BYTES = 20 * 1024
-"""Weights up to this size stay in the first-level cache, so the pixels can be finished one tile at a time."""
+BAND_SHARE = 3 / 16
+"""Of the second-level cache, where a band's input and output should stay while every panel passes over them."""
+RESIDENT_SHARE = 5 / 8
+"""Weights that take no more of the first-level cache stay there, so the pixels can be finished one tile at a time."""
+TALLEST_EVEN_TILE = 14
+"""Evenly spaced pixels need only one address register."""
+MAX_UNROLLED_STEPS = 12
 MAX_OVERHANG = 0.03
 """The share of work that a last tile may waste, before tiles of a second height are worth their code."""
 MAX_PREFETCHING_TILES = 48
@@ -55,17 +58,27 @@ PREFETCH_BYTES = 4096
 class _Band(NamedTuple):
     source: Pointer
     out: Pointer
-    pixels: Index
+    rows: Index
+
+
+class _Pixel(NamedTuple):
+    """In a band. It lies a fixed number of pixels after that row and column, so a tile may share one address."""
+
+    row: Index
+    column: Index
+    after: int
 
 
 @dataclass(frozen=True)
-class Convolution(Patches):
+class Convolution(Patches, RowKernel):
     epilogue: Epilogue
     threads: int = 1
     spread: tuple[int, int, int] | None = None
     """Elements between images, rows and pixels of the output, if it is one phase of a larger image."""
     dots: ByteDots | None = None
     """For int8. The input then keeps its zero point, which the bias must make up for."""
+    out_pitch: int | None = None
+    """Elements between pixels of the output, if it is some channels of a concatenation."""
 
     @functools.cached_property
     def geometry(self) -> tuple[int, WindowAxis, WindowAxis]:
@@ -74,8 +87,8 @@ class Convolution(Patches):
     @property
     def out_steps(self) -> tuple[int, int, int]:
         _, rows, columns = self.geometry
-        line = columns.outputs * self.out_channels
-        return self.spread or (rows.outputs * line, line, self.out_channels)
+        pitch = self.out_pitch or self.out_channels
+        return self.spread or (rows.outputs * columns.outputs * pitch, columns.outputs * pitch, pitch)
 
     @property
     def is_integer(self) -> bool:
@@ -114,12 +127,31 @@ class Convolution(Patches):
     def group_vectors(self) -> int:
         return ceil_div(self.out_channels // self.groups, self.machine.lanes)
 
+    def _best_tile(self, pixels: int, tallest: int) -> Tile:
+        spare = 2 if self.depth == 2 else 1  # for a pixel's element, and for products that are not added at once
+        registers, widens = self.machine.registers - spare, self.weight_type != self.source_type
+        return Tile.best(pixels, self.group_vectors, registers, widens=widens, tallest=tallest)
+
+    @functools.cached_property
+    def is_by_rows(self) -> bool:
+        """Whether tiles keep within a row. Finding the pixels of any other tile takes a division for each."""
+        width = self.geometry[2].outputs
+        height = self._best_tile(width, TALLEST_EVEN_TILE).rows
+        slack = MAX_OVERHANG + 2 / (self.steps * self.group_vectors + 10)
+        is_full = height * self.group_vectors >= 8 and height >= 5
+        return is_full and -width % height <= slack * width
+
     @functools.cached_property
     def tile(self) -> Tile:
         _, rows, columns = self.geometry
-        spare = 2 if self.depth == 2 else 1  # for a pixel's element, and for products that are not added at once
-        pixels, widens = rows.outputs * columns.outputs, self.weight_type != self.source_type
-        return Tile.best(pixels, self.group_vectors, self.machine.registers - spare, widens=widens)
+        if self.is_by_rows:
+            return self._best_tile(columns.outputs, TALLEST_EVEN_TILE)
+        tallest = TALLEST_EVEN_TILE if columns.outputs == 1 else MAX_TILE_ROWS
+        return self._best_tile(rows.outputs * columns.outputs, tallest)
+
+    @property
+    def is_resident(self) -> bool:
+        return self.weight_bytes <= RESIDENT_SHARE * self.machine.first_cache
 
     @functools.cached_property
     def group_panels(self) -> int:
@@ -143,10 +175,11 @@ class Convolution(Patches):
         input_bytes = rows.inputs * self.pitch * self.source_type.size
         image_bytes = input_bytes + pixels * self.out_channels * self.epilogue.element.size
         # Each band reads all the weights, and each range of panels all the input: repeat the smaller.
-        bands = ceil_div(image_bytes, max(BAND_BYTES, min(self.weight_bytes, 4 * BAND_BYTES)))
+        band_bytes = int(BAND_SHARE * self.machine.second_cache)
+        bands = ceil_div(image_bytes, max(band_bytes, min(self.weight_bytes, 4 * band_bytes)))
         if input_bytes >= self.weight_bytes or panels < self.threads:
             bands = align(bands, self.threads) if bands > wanted > 1 else max(bands, wanted)
-        bands = min(bands, ceil_div(rows.outputs, self.row_step))
+        bands = min(bands, rows.outputs // self.row_step)
         ranges = min(ceil_div(wanted, bands), panels)
         return bands, ranges
 
@@ -156,8 +189,19 @@ class Convolution(Patches):
 
     @property
     def scratch_bytes(self) -> int:
+        whole, left_over = divmod(self.geometry[1].outputs, self.row_step)
+        return self._scratch_for(ceil_div(whole, self.cuts[0]) * self.row_step + left_over)
+
+    @property
+    def rows_a_line(self) -> int:
+        """Of the geometry, for each row of the image."""
+        return self.geometry[1].outputs // self.window.rows.outputs
+
+    def scratch_for(self, rows: int) -> int:
+        return self._scratch_for(rows * self.rows_a_line)
+
+    def _scratch_for(self, tallest: int) -> int:
         rows = self.geometry[1]
-        tallest = ceil_div(ceil_div(rows.outputs, self.row_step), self.cuts[0]) * self.row_step
         # A run is read in whole steps, and what lies past its end meets weights of zero.
         return (rows.span(tallest) * self.pitch + self.depth) * self.source_type.size * self.is_staged
 
@@ -190,9 +234,20 @@ class Convolution(Patches):
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
         bands, ranges = self.cuts
-        band = self._band(f, arguments, task // ranges // bands, task // ranges % bands, scratch)
-        first, stop = share(task % ranges, ranges, self.groups * self.group_panels)
-        if self.weight_bytes <= RESIDENT_WEIGHT_BYTES:
+        number, outputs = task // ranges % bands, self.geometry[1].outputs
+        top, bottom = (edge * self.row_step for edge in share(number, bands, outputs // self.row_step))
+        bottom = outputs if bands == 1 else select(number < bands - 1, f.index(bottom), outputs)
+        band = self._band(f, arguments, task // ranges // bands, top, bottom, scratch)
+        self._emit_band(f, arguments, band, *share(task % ranges, ranges, self.groups * self.group_panels))
+
+    def emit_rows(
+        self, f: Function, arguments: Pointer, scratch: Pointer, image: Index, top: Index, bottom: Index
+    ) -> None:
+        band = self._band(f, arguments, image, top * self.rows_a_line, bottom * self.rows_a_line, scratch)
+        self._emit_band(f, arguments, band, 0, self.groups * self.group_panels)
+
+    def _emit_band(self, f: Function, arguments: Pointer, band: _Band, first: Index, stop: Index) -> None:
+        if self.is_resident:
             for pixels in self._tiles(f, band):
                 for panel, channels in self._panels(f, first, stop):
                     self._tile(f, arguments, band, pixels, panel, channels)
@@ -201,19 +256,33 @@ class Convolution(Patches):
                 for pixels in self._tiles(f, band):
                     self._tile(f, arguments, band, pixels, panel, channels)
 
-    def _tiles(self, f: Function, band: _Band) -> Iterator[list[Index]]:
-        """The pixels of each. A tile that would overhang its band computes the last pixel several times."""
-        if isinstance(band.pixels, int) and -band.pixels % self.tile.rows > MAX_OVERHANG * band.pixels:
-            for first, height in even_blocks(f, band.pixels, self.tile.rows):
-                yield [first + i for i in range(height)]
+    def _tiles(self, f: Function, band: _Band) -> Iterator[list[_Pixel]]:
+        """The pixels of each. Where a tile would overhang, some pixels are computed twice."""
+        width, height = self.geometry[2].outputs, self.tile.rows
+        count = band.rows * width
+        if self.is_by_rows:
+            for row in f.count(band.rows):
+                for first in f.range(0, width, height):
+                    start = at_most(first, width - height) if width % height else first
+                    yield [_Pixel(row, start, i) for i in range(height)]
+        elif isinstance(count, int) and -count % height > MAX_OVERHANG * count:
+            for first, length in even_blocks(f, count, height):
+                yield [self._numbered(first, i) for i in range(length)]
+        elif width == 1:  # a band has at least a tile
+            for first in f.range(0, count, height):
+                start = at_most(first, count - height)
+                yield [self._numbered(start, i) for i in range(height)]
         else:
-            for first in f.range(0, band.pixels, self.tile.rows):
-                yield [at_most(first + i, band.pixels - 1) for i in range(self.tile.rows)]
+            for first in f.range(0, count, height):
+                yield [self._numbered(at_most(first + i, count - 1), 0) for i in range(height)]
 
-    def _band(self, f: Function, arguments: Pointer, image: Expr, number: Expr, scratch: Pointer) -> _Band:
-        _, rows, columns = self.geometry
-        top, bottom = share(number, self.cuts[0], ceil_div(rows.outputs, self.row_step))
-        top, bottom = top * self.row_step, at_most(bottom * self.row_step, rows.outputs)
+    def _numbered(self, first: Index, after: int) -> _Pixel:
+        width = self.geometry[2].outputs
+        return _Pixel(first, 0, after) if width == 1 else _Pixel((first + after) // width, (first + after) % width, 0)
+
+    def _band(
+        self, f: Function, arguments: Pointer, image: Index, top: Index, bottom: Index, scratch: Pointer
+    ) -> _Band:
         x, out = (Pointer.at(arguments[i], self.epilogue.element) for i in (0, 1))
         zero_point, flip = arguments[4], -128 * (self.dots == "unsigned")
 
@@ -223,8 +292,7 @@ class Convolution(Patches):
             return elements ^ flip if flip else elements
 
         source = self.source(f, x, scratch, image, (top, bottom), convert, zero_point ^ flip if self.dots else 0)
-        out += image * self.out_steps[0] + top * self.out_steps[1]
-        return _Band(source, out, (bottom - top) * columns.outputs)
+        return _Band(source, out + image * self.out_steps[0] + top * self.out_steps[1], bottom - top)
 
     def _panels(self, f: Function, first: Index, stop: Index) -> Iterator[tuple[Index, int]]:
         """Each panel with its number of channels. A group's last may be narrower, and then has its own code."""
@@ -234,32 +302,38 @@ class Convolution(Patches):
                 yield panel, channels
 
     def _tile(
-        self, f: Function, arguments: Pointer, band: _Band, pixels: list[Index], panel: Index, channels: int
+        self, f: Function, arguments: Pointer, band: _Band, pixels: list[_Pixel], panel: Index, channels: int
     ) -> None:
         _, rows, columns = self.geometry
         lanes, width = self.machine.lanes, self.tile.vectors * self.machine.lanes
         group, column = (panel // self.group_panels, panel % self.group_panels) if self.groups > 1 else (0, panel)
         source = band.source + group * (self.in_channels // self.groups)
         down, across = rows.stride * self.pitch, columns.stride * self.in_channels
-        sources = [source + self._offset(pixel, down, across) for pixel in pixels]
+        sources = [self._locate(source, pixel, down, across) for pixel in pixels]
         weights = Pointer.at(arguments[2], self.weight_type) + panel * (self.steps * width * self.depth)
         records = Pointer.at(arguments[3], self.epilogue.sum_type) + panel * (width * self.epilogue.fields)
 
-        bias = [load_bias(self.epilogue, records, i, lanes) for i in range(ceil_div(channels, lanes))]
+        # A last vector that is half empty is halved, which is quicker wherever 512 bits take two turns.
+        widths = [lanes // 2 if lanes == 16 and count <= 8 else lanes for _, count in vectors_of(channels, lanes)]
+        bias = [load_bias(self.epilogue, records, i, each) for i, each in enumerate(widths)]
         sums = [[f.variable(vector) for vector in bias] for _ in pixels]
         (runs, length), padded = self.runs, align(self.runs[1], self.depth)
-        for y in f.count(rows.taps):
+        for y in range(rows.taps) if self.steps <= MAX_UNROLLED_STEPS else f.count(rows.taps):
             for run in f.count(runs):
                 start = self.run_start(y, run)
                 run_weights = weights + (y * runs + run) * (padded * width)
                 for first in f.range(0, length, self.depth * self.unrolled):
                     for k in (first + i * self.depth for i in range(self.unrolled)):
                         self._multiply(sums, [source + start + k for source in sources], run_weights + k * width)
-                    self._prefetch(weights, pixels[0], ((y * runs + run) * padded + first) // self.depth)
+                    self._prefetch(
+                        weights,
+                        pixels[0].row * columns.outputs + pixels[0].column,
+                        ((y * runs + run) * padded + first) // self.depth,
+                    )
 
         out = band.out + (group * (self.out_channels // self.groups) + column * width)
         results = [
-            (out + self._offset(pixel, *self.out_steps[1:]), row) for pixel, row in zip(pixels, sums, strict=True)
+            (self._locate(out, pixel, *self.out_steps[1:]), row) for pixel, row in zip(pixels, sums, strict=True)
         ]
         self.epilogue.store(results, channels, records, arguments + 5)
 
@@ -268,7 +342,7 @@ class Convolution(Patches):
         _, rows, columns = self.geometry
         pixels = ceil_div(rows.outputs, self.cuts[0]) * columns.outputs
         tiles = ceil_div(pixels, self.tile.rows)
-        if self.weight_bytes <= RESIDENT_WEIGHT_BYTES or tiles > MAX_PREFETCHING_TILES:
+        if self.is_resident or tiles > MAX_PREFETCHING_TILES:
             return
         step_bytes = self.tile.vectors * self.machine.lanes * self.depth * self.weight_type.size
         panel_bytes, pace = self.steps * step_bytes, ceil_div(step_bytes * self.tile.rows, max(pixels, self.tile.rows))
@@ -276,21 +350,17 @@ class Convolution(Patches):
         for offset in range(0, pace * self.unrolled, LINE):
             (panel.of(I8) + ahead + step * pace + offset).prefetch()
 
-    def _offset(self, pixel: Index, down: int, across: int) -> Index:
-        """Of a pixel from the start of its band, given the steps between rows and between pixels."""
-        width = self.geometry[2].outputs
-        if width == 1 or down == width * across:
-            return pixel * (down if width == 1 else across)
-        return pixel * across + pixel // width * (down - width * across)
+    def _locate(self, start: Pointer, pixel: _Pixel, down: int, across: int) -> Pointer:
+        """Given the steps between rows and between pixels."""
+        spacing = down if self.geometry[2].outputs == 1 else across
+        return start + (pixel.row * down + pixel.column * across) + pixel.after * spacing
 
     def _multiply(self, sums: list[list[Variable]], sources: list[Pointer], weights: Pointer) -> None:
         """One step of every sum: each pixel's next element, or few of them, against a row of weights."""
         lanes = self.machine.lanes * self.depth
-        row = [(weights + i * lanes).load(lanes).to(self.source_type) for i in range(len(sums[0]))]
+        widths = [total.lanes * self.depth for total in sums[0]]
+        row = [(weights + i * lanes).load(width).to(self.source_type) for i, width in enumerate(widths)]
         for source, pixel_sums in zip(sources, sums, strict=True):
-            x = source.of(I32 if self.is_integer else F32)[0].splat(self.machine.lanes).view(self.source_type)
+            x = source.of(I32 if self.is_integer else F32)[0].splat(pixel_sums[0].lanes).view(self.source_type)
             for vector, total in zip(row, pixel_sums, strict=True):
-                if self.dots:
-                    total.set(add_dot_quads(total, x, vector, self.dots))
-                else:
-                    total.set(total + dot_pairs(x, vector) if self.is_integer else multiply_add(x, vector, total))
+                add_products(total, resized(x, vector.lanes), vector, self.dots)

@@ -1,13 +1,9 @@
-"""Depthwise convolution, with a vector of channels sliding along a row.
+"""Depthwise convolution in float32, with a vector of channels sliding along a row.
 
 A tile is a few neighboring output pixels. It loads each input once, for all the taps that read it. Tiles at the
 ends of a row have their own code, and rows above or below the image are read from a row of padding.
 
-Int8 is multiplied as float32, which is exact while a sum stays under 2**24, and faster than widening multiplies.
-Its zero point is folded into the bias, so its padding holds the zero point.
-
-Arguments: input, output, packed weights, channel records, a row of padding, the input's zero point, and the
-epilogue's three.
+Arguments: input, output, packed weights, channel records, a row of padding, and the epilogue's three.
 """
 
 import functools
@@ -18,10 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgewise.jit import F32, I32, I64, Expr, Function, Index, Kernel, Pointer, Type, at_most, multiply_add, select
-from edgewise.kernels.epilogue import Epilogue, FloatEpilogue, Int16Epilogue, load_bias
+from edgewise.jit import F32, I64, Expr, Function, Index, Pointer, at_most, multiply_add, select
+from edgewise.kernels.banded import RowKernel
+from edgewise.kernels.epilogue import FloatEpilogue, load_bias
 from edgewise.kernels.partition import share, task_count
-from edgewise.kernels.prefetch import FAR_BYTES, Lookahead
+from edgewise.kernels.prefetch import Lookahead
 from edgewise.kernels.rescale import Array
 from edgewise.ops import Window, WindowAxis
 from edgewise.units import align, ceil_div
@@ -69,21 +66,22 @@ def count_tiles(axis: WindowAxis, is_transposed: bool) -> int:
 
 
 @dataclass(frozen=True)
-class Depthwise(Kernel):
+class Depthwise(RowKernel):
     images: int
     window: Window
     channels: int
-    epilogue: Epilogue
+    epilogue: FloatEpilogue
     threads: int = 1
     is_transposed: bool = False
     """From the gradient of the window's outputs to that of its inputs. Only the taps that meet are visited."""
+    is_cached: bool = False
+    """Its input and output are bands that stay in cache."""
 
     @staticmethod
-    def supports(window: Window, is_unsigned: bool = False) -> bool:
+    def supports(window: Window) -> bool:
         columns = window.columns
-        is_exact = window.taps * (256 if is_unsigned else 128) ** 2 <= 2**24
         is_near = max(columns.before + columns.after, columns.span(1)) <= 8 * MAX_TILE_PIXELS
-        return is_exact and is_near and max(columns.taps, columns.stride) <= MAX_TAPS_ACROSS
+        return is_near and max(columns.taps, columns.stride) <= MAX_TAPS_ACROSS
 
     @property
     def sizes(self) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -91,14 +89,6 @@ class Depthwise(Kernel):
         rows, columns = self.window.rows, self.window.columns
         below, above = (rows.inputs, columns.inputs), (rows.outputs, columns.outputs)
         return (above, below) if self.is_transposed else (below, above)
-
-    @property
-    def is_integer(self) -> bool:
-        return not self.epilogue.sum_type.is_float
-
-    @property
-    def product_type(self) -> Type:
-        return I32 if isinstance(self.epilogue, Int16Epilogue) else F32
 
     @property
     def vectors(self) -> int:
@@ -126,9 +116,15 @@ class Depthwise(Kernel):
         return np.ascontiguousarray(taps.swapaxes(0, 1))
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
+        self.emit_rows(f, arguments, scratch, 0, *share(task, self.tasks, self.images * self.sizes[1][0]))
+
+    def emit_rows(
+        self, f: Function, arguments: Pointer, scratch: Pointer, image: Index, top: Index, bottom: Index
+    ) -> None:
+        """The rows may run on into later images."""
         height, width = self.sizes[1]
-        out, lines = Pointer.at(arguments[1], self.epilogue.element), scratch.of(I64)
-        for row in f.range(*share(task, self.tasks, self.images * height)):
+        out, lines = Pointer.at(arguments[1], F32), scratch.of(I64)
+        for row in f.range(image * height + top, image * height + bottom):
             count = self._find_lines(f, arguments, lines, row // height, row % height)
             ahead = self._next_rows(f, arguments, row)
             for reach in reaches(self.window.columns, self.is_transposed):
@@ -146,10 +142,13 @@ class Depthwise(Kernel):
             (y + rows.before) // rows.stride + 1 if self.is_transposed else y * rows.stride - rows.before + rows.span(1)
         )
         source = Pointer.at(arguments[0], element) + (row // down * height + below) * line
-        others = (1, 8) if isinstance(self.epilogue, FloatEpilogue) and self.epilogue.gate else (1,)
+        others = (1, 7) if self.epilogue.gate else (1,)
         stretches = [(source, line * (1 if self.is_transposed else rows.stride))]
         stretches += [(Pointer.at(arguments[i], element) + (row + 1) * pitch, pitch) for i in others]
-        is_far = self.images * max(height * line, down * pitch) * element.size > FAR_BYTES
+        is_far = (
+            self.images * max(height * line, down * pitch) * element.size > self.machine.second_cache
+            and not self.is_cached
+        )
         return Lookahead(f, stretches * is_far, count_tiles(self.window.columns, self.is_transposed) * self.vectors)
 
     def _find_lines(self, f: Function, arguments: Pointer, lines: Pointer, image: Index, row: Index) -> Index:
@@ -182,11 +181,9 @@ class Depthwise(Kernel):
         columns, lanes = self.window.columns, self.machine.lanes
         count = min(lanes, self.channels)
         channel = at_most(vector * lanes, self.channels - count) if self.channels % lanes else vector * lanes
-        weights = Pointer.at(arguments[2], self.product_type) + vector * (self.window.taps * lanes)
+        weights = Pointer.at(arguments[2], F32) + vector * (self.window.taps * lanes)
         records = Pointer.at(arguments[3], self.epilogue.sum_type) + vector * (self.epilogue.fields * lanes)
-        zero = f.constant(self.product_type.vector(lanes), 0)
-        initial = zero if self.is_integer else load_bias(self.epilogue, records, 0, lanes)
-        padding = arguments[5].to(self.product_type).splat(lanes) if self.is_integer else None
+        initial = load_bias(self.epilogue, records, 0, lanes)
         sums = [f.variable(initial) for _ in range(reach.pixels)]
         first = start // columns.stride if self.is_transposed else start * columns.stride
         for i in f.count(line_count):
@@ -194,17 +191,10 @@ class Depthwise(Kernel):
             y = lines[2 * i + 1] if self.is_transposed else i
             taps = [(weights + (y * columns.taps + tap) * lanes).load(lanes) for tap in range(columns.taps)]
             for offset, uses in reach.uses.items():
-                x = self._load(line + offset * self.channels, count) if offset in reach.inside else padding
-                if x is not None:
+                if offset in reach.inside:
+                    x = (line + offset * self.channels).load(lanes, count)
                     for pixel, tap in uses:
                         sums[pixel].set(multiply_add(x, taps[tap], sums[pixel]))
 
-        results: list[Expr] = list(sums)
-        if self.is_integer:
-            bias = load_bias(self.epilogue, records, 0, lanes)
-            results = [total.to(I32) + bias for total in sums]
-        places = [(out + channel + pixel * self.channels, [total]) for pixel, total in enumerate(results)]
-        self.epilogue.store(places, count, records, arguments + 6)
-
-    def _load(self, source: Pointer, count: int) -> Expr:
-        return source.load(self.machine.lanes, count).to(self.product_type, unsigned=self.epilogue.is_unsigned)
+        places = [(out + channel + pixel * self.channels, [total]) for pixel, total in enumerate(sums)]
+        self.epilogue.store(places, count, records, arguments + 5)

@@ -6,11 +6,12 @@ Arguments: the outputs, the inputs, and then the formula's own.
 import math
 from dataclasses import dataclass
 
-from edgewise.jit import F32, I8, Expr, Function, Kernel, Pointer, look_up
+from edgewise.jit import F32, Expr, Function, Kernel, Pointer
 from edgewise.kernels.formulas import Formula
 from edgewise.kernels.partition import blocks
 from edgewise.kernels.prefetch import LINE
 from edgewise.kernels.strided import Walk
+from edgewise.units import align
 
 STREAMED_BYTES = 8 * 2**20
 """An output of this size will have left the caches before anything reads it."""
@@ -51,28 +52,12 @@ class Elementwise(Kernel):
         compute, strides = self.formula.bind(arguments + arrays, lanes), self.walk.inner_strides[len(outputs) :]
         for starts, length in self.walk.runs(f, task, self.tasks):
             sources = [x + start for x, start in zip(inputs, starts[len(outputs) :], strict=True)]
-            repeated = [None if stride else x[0].splat(lanes) for x, stride in zip(sources, strides, strict=True)]
-            for offset, count in blocks(f, length, lanes):
-                pairs = zip(sources, repeated, strict=True)
-                results = compute(*((x + offset).load(lanes, count) if same is None else same for x, same in pairs))
+            repeated = [None if stride else x[0] for x, stride in zip(sources, strides, strict=True)]
+            for offset, count in blocks(f, length, lanes * self.formula.vectors):
+                pairs, width = zip(sources, repeated, strict=True), align(count, lanes)
+                results = compute(
+                    *((x + offset).load(width, count) if one is None else one.splat(width) for x, one in pairs)
+                )
                 for out, result in zip(outputs, results if isinstance(results, list) else [results], strict=True):
                     place = out + starts[0] + offset
                     place.stream(result) if streams else place.store(result, count)
-
-
-@dataclass(frozen=True)
-class Lookup(Kernel):
-    """Any function from bytes to bytes. The last argument is its table of 256."""
-
-    walk: Walk
-    threads: int = 1
-
-    @property
-    def tasks(self) -> int:
-        return self.walk.tasks(1, self.threads)
-
-    def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        (out, x, table), lanes = (Pointer.at(arguments[i], I8) for i in range(3)), 4 * self.machine.lanes
-        for (start, _), length in self.walk.runs(f, task, self.tasks):
-            for offset, count in blocks(f, length, lanes):
-                (out + start + offset).store(look_up(table, (x + start + offset).load(lanes, count)), count)

@@ -1,15 +1,15 @@
 """What an elementwise kernel computes, on one vector of each input."""
 
 import functools
+import itertools
 import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from edgewise.jit import F32, I8, I32, Expr, Pointer, Type, clamp, maximum, minimum, select
-from edgewise.kernels.rescale import Rescale
 from edgewise.kernels.transcendental import erf, erfc, exp_less_one, full_exp, log, logistic, tanh
 
 Compute = Callable[..., Expr]
@@ -21,6 +21,9 @@ class Formula(ABC):
     result: ClassVar[Type] = F32
     operations: ClassVar[int] = 4
     """A rough count, for deciding whether to use threads."""
+    vectors: ClassVar[int] = 1
+    """It takes up to so many times the machine's lanes at once."""
+    arguments: ClassVar[int] = 0
 
     @property
     def outputs(self) -> int:
@@ -136,7 +139,7 @@ class Gating(Formula):
 
 @dataclass(frozen=True)
 class Chain(Formula):
-    """Float formulas one after another, in registers. Operands count the inputs, and then the steps' results."""
+    """Formulas one after another, in registers. Operands count the inputs, and then the steps' results."""
 
     steps: tuple[tuple[Formula, tuple[int, ...]], ...]
     results: tuple[int, ...]
@@ -146,59 +149,30 @@ class Chain(Formula):
     def outputs(self) -> int:
         return len(self.results)
 
+    @property
+    def vectors(self) -> int:  # type: ignore[override]
+        return self.steps[0][0].vectors
+
+    @property
+    def operations(self) -> int:  # type: ignore[override]
+        return sum(formula.operations for formula, _ in self.steps)
+
     def element(self, array: int) -> Type:
         return self.elements[array]
 
     def bind(self, arguments: Pointer, lanes: int) -> Callable[..., list[Expr]]:
+        starts = itertools.accumulate((formula.arguments for formula, _ in self.steps), initial=0)
+        bound = [
+            formula.bind(arguments + start, lanes) for (formula, _), start in zip(self.steps, starts, strict=False)
+        ]
+
         def compute(*inputs: Expr) -> list[Expr]:
             known: list[Any] = list(inputs)
-            for formula, operands in self.steps:
-                known.append(formula.bind(arguments, lanes)(*(known[i] for i in operands)))
+            for function, (_, operands) in zip(bound, self.steps, strict=True):
+                known.append(function(*(known[i] for i in operands)))
             return [known[i] for i in self.results]
 
         return compute
-
-
-@dataclass(frozen=True)
-class Int8Arithmetic(Formula):
-    """Arguments: a record for each rescaling, the three zero points, and the bounds of the clamp."""
-
-    function: Literal["add", "subtract", "multiply"]
-    rescales: tuple[Rescale, ...]
-    """Of each side, unless they are multiplied; then of the result."""
-    headroom: int = 0
-    unsigned: bool = False
-
-    operand = result = I8
-    operations = 40
-
-    def bind(self, arguments: Pointer, lanes: int) -> Compute:
-        records = Pointer.at(arguments[0], I32)
-        factors = [each.load(records + i * Rescale.FIELDS * lanes, lanes) for i, each in enumerate(self.rescales)]
-        *zero_points, low, high = (arguments[i].to(I32).splat(lanes) for i in range(1, 6))
-
-        def compute(*operands: Expr) -> Expr:
-            sides = [
-                x.to(I32, unsigned=self.unsigned) - zero_point
-                for x, zero_point in zip(operands, zero_points, strict=False)
-            ]
-            if self.function != "multiply":
-                sides = [self.rescales[i].apply(x << self.headroom, factors[i]) for i, x in enumerate(sides)]
-            result = self.rescales[-1].apply(_REAL[self.function](*sides), factors[-1])
-            return clamp(result + zero_points[2], low, high).to(I8)
-
-        return compute
-
-
-@dataclass(frozen=True)
-class Offset(Formula):
-    """Adds its argument to each byte, wrapping: between uint8 and int8 of one scale."""
-
-    operand = result = I8
-
-    def bind(self, arguments: Pointer, lanes: int) -> Compute:
-        offset = arguments[0].to(I8).splat(lanes)
-        return lambda x: x + offset
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from edgewise.kernels.partition import blocks
 from edgewise.kernels.rescale import Array, Rescale
 from edgewise.units import align, ceil_div
 
-_RESCALE = Rescale(amplifies=True)
+_RESCALE = Rescale("amplifying")
 """The form that is right for any factor."""
 _INT16 = -(2**15), 2**15 - 1
 

@@ -5,6 +5,7 @@ border. There is no im2col: neighboring taps are neighbors in memory, and form o
 """
 
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,7 +75,15 @@ class Patches(Kernel):
         if not self.is_staged:
             return x + top * rows.stride * self.pitch
         staged, lanes = scratch.of(self.source_type), self.machine.lanes * F32.size // self.source_type.size
-        for row in f.count((bottom - top - 1) * rows.stride + rows.span(1)):
+        height = (bottom - top - 1) * rows.stride + rows.span(1)
+        if not self.is_padded:  # the rows are one run
+            x, count = x + top * rows.stride * length, height * length
+            for start in f.range(0, whole := count - count % lanes, lanes):
+                (staged + start).store(convert((x + start).load(lanes)))
+            for start in f.range(whole, count, unit := math.gcd(length, lanes)):
+                (staged + start).store(convert((x + start).load(unit)))
+            return staged
+        for row in f.count(height):
             line, y = staged + row * self.pitch, f.index(top * rows.stride - rows.before + row)
             is_inside = (y >= 0) & (y < rows.inputs)
             with f.when(is_inside):

@@ -4,8 +4,6 @@ from edgewise.jit import I8, Function, Pointer
 from edgewise.units import ceil_div
 
 LINE = 64
-FAR_BYTES = 512 * 1024
-"""A smaller tensor is probably in the second-level cache already."""
 MAX_LINES_A_TURN = 16
 
 

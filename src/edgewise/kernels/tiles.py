@@ -3,7 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from edgewise.jit import F32, Expr, Function, Index, Pointer, Type, Variable, multiply_add
+from edgewise.jit import (
+    F32,
+    ByteDots,
+    Expr,
+    Function,
+    Index,
+    Pointer,
+    Type,
+    Variable,
+    add_dot_quads,
+    dot_pairs,
+    multiply_add,
+)
 from edgewise.kernels.partition import vectors_of
 from edgewise.kernels.prefetch import Lookahead
 from edgewise.units import ceil_div
@@ -21,7 +33,9 @@ class Tile(NamedTuple):
     vectors: int
 
     @classmethod
-    def best(cls, rows: int, vectors: int, registers: int, *, widens: bool = False) -> "Tile":
+    def best(
+        cls, rows: int, vectors: int, registers: int, *, widens: bool = False, tallest: int = MAX_TILE_ROWS
+    ) -> "Tile":
         """The one that fits the registers and takes the fewest cycles, with the waste at both edges.
 
         If it `widens` its columns as it loads them, that takes the place of a multiplication.
@@ -38,11 +52,19 @@ class Tile(NamedTuple):
 
         tiles = [
             cls(height, width)
-            for height in range(1, min(rows, MAX_TILE_ROWS) + 1)
+            for height in range(1, min(rows, tallest) + 1)
             for width in range(1, min(vectors, 8) + 1)
             if height * width + (width if height > 1 else 0) <= registers
         ]
         return min(tiles, key=cycles)
+
+
+def add_products(total: Variable, x: Expr, weights: Expr, dots: ByteDots | None) -> None:
+    """Of float32, of pairs of int16, or of bytes in fours."""
+    if dots:
+        total.set(add_dot_quads(total, x, weights, dots))
+    else:
+        total.set(multiply_add(x, weights, total) if x.type.is_float else total + dot_pairs(x, weights))
 
 
 class Side(NamedTuple):

@@ -21,9 +21,8 @@ from edgewise.kernels.prefetch import LINE, Lookahead
 from edgewise.kernels.tiles import UNROLLED, Side, Tile, multiply
 from edgewise.units import align, ceil_div
 
-PANEL_BYTES = 16 * 1024
-BAND_BYTES = 192 * 1024
-"""Of x and dy, which every panel reads again from the second-level cache."""
+BAND_SHARE = 3 / 8
+"""Of the second-level cache, for the x and dy that every panel reads again. A panel takes half of the first."""
 MIN_BAND_PIXELS = 64
 
 
@@ -61,8 +60,11 @@ class WeightGradient(Patches):
     def bands(self) -> int:
         """Of each image."""
         images, rows, columns = self.geometry
-        in_cache = BAND_BYTES // (F32.size * (self.in_channels + self.out_channels))
-        pixels = min(max(in_cache, MIN_BAND_PIXELS), PANEL_BYTES // (F32.size * self.machine.lanes * self.tile.vectors))
+        in_cache = int(BAND_SHARE * self.machine.second_cache) // (F32.size * (self.in_channels + self.out_channels))
+        pixels = min(
+            max(in_cache, MIN_BAND_PIXELS),
+            self.machine.first_cache // 2 // (F32.size * self.machine.lanes * self.tile.vectors),
+        )
         bands = max(round(rows.outputs * columns.outputs / pixels), 1)
         return min(align(bands, self.shares) if images == 1 else bands, rows.outputs)
 

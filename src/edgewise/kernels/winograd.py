@@ -25,8 +25,8 @@ from edgewise.units import align, ceil_div
 A, B = 0.625, 1.5
 """With 0 and infinity, the points are these and their negatives. They give half the rounding error of 1 and 2."""
 POINTS = {2: (0, 1, -1), 4: (0, A, -A, B, -B)}
-SCRATCH_BYTES = 224 * 1024
-"""A block's transformed inputs and products stay in the second-level cache."""
+SCRATCH_SHARE = 7 / 16
+"""Of the second-level cache, for a block's transformed inputs and products."""
 MIN_GAIN = 1.25
 
 
@@ -65,6 +65,8 @@ class Winograd(Kernel):
     """m."""
     epilogue: FloatEpilogue
     threads: int = 1
+    out_pitch: int | None = None
+    """As in `Convolution`."""
 
     @staticmethod
     def best_side(images: int, window: Window, in_channels: int, out_channels: int) -> int | None:
@@ -102,7 +104,13 @@ class Winograd(Kernel):
     def tasks(self) -> int:
         """Each reads all the weights, so there are no more than the threads and the cache call for."""
         point_bytes = self.span**2 * F32.size
-        most = max(max(SCRATCH_BYTES // (point_bytes * sum(self.widths)), min(self.widths) // 4), 6)
+        most = max(
+            max(
+                int(SCRATCH_SHARE * self.machine.second_cache) // (point_bytes * sum(self.widths)),
+                min(self.widths) // 4,
+            ),
+            6,
+        )
         work = self.squares * self.span**2 * math.prod(self.widths) // self.machine.lanes
         return min(align(ceil_div(self.squares, most), min(task_count(work, self.threads), self.threads)), self.squares)
 
@@ -200,7 +208,8 @@ class Winograd(Kernel):
     ) -> None:
         span, lanes, (image, top, left) = self.span, self.machine.lanes, self._locate(f, square)
         height, width = self.window.rows.outputs, self.window.columns.outputs
-        out = Pointer.at(arguments[1], F32) + ((image * height + top) * width + left) * self.out_channels
+        pitch = self.out_pitch or self.out_channels
+        out = Pointer.at(arguments[1], F32) + ((image * height + top) * width + left) * pitch
         records = Pointer.at(arguments[3], F32)
         for channel, count in blocks(f, self.out_channels, lanes):
             for j in f.count(span):
@@ -211,7 +220,7 @@ class Winograd(Kernel):
             for y, row in self._rows_of(f, partial, at_most(height - top, self.side)):
                 for j, vector in enumerate(_interpolate(row)):
                     with f.when(left + j < width):
-                        place = out + (y * width + j) * self.out_channels + channel
+                        place = out + (y * width + j) * pitch + channel
                         self.epilogue.store([(place, [vector + bias])], count, records, arguments + 5)
 
     def _rows_of(self, f: Function, partial: Pointer, count: Index) -> Iterator[tuple[Index, list[Expr]]]:

@@ -1,13 +1,14 @@
 """Arithmetic, activations and changes of number format."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import BYTES, Argument, Launch, Setting, element_of, lowers, number_format
-from edgewise.graph import DType, Node, Operator, Value
+from edgewise.engine.lowering.bytewise import byte_formula, is_bytewise
+from edgewise.engine.lowering.groups import Tabulated
+from edgewise.engine.lowering.launch import BYTES, Launch, Setting, element_of, lowers, number_format
+from edgewise.graph import Array, DType, Node, Operator, Value
+from edgewise.jit import Machine
 from edgewise.kernels import formulas
 from edgewise.ops.backward import Assign, Gate, StraightRound
 from edgewise.ops.binary import Binary
@@ -80,37 +81,20 @@ def _walk(node: Node) -> kernels.Walk:
     return kernels.Walk.over(shape, *(kernels.strides_of(v.shape, shape) for v in (node.output, *node.operands)))
 
 
-def _apply(formula: formulas.Formula, node: Node, setting: Setting, *arguments: Argument) -> list[Launch]:
+def _apply(formula: formulas.Formula, node: Node, setting: Setting) -> list[Launch]:
     kernel = kernels.Elementwise(setting.machine, _walk(node), formula, setting.threads)
-    return [Launch(kernel, (node.output, *node.operands, *arguments))]
-
-
-@lowers(ops.Additive, ops.Mul)
-def arithmetic(op: ops.Additive | ops.Mul, node: Node, setting: Setting) -> list[Launch] | None:
-    (a, b), out = node.operands, node.output.type
-    if number_format(a, b, node.output) in (None, DType.INT16):
-        return None
-    if out.dtype is DType.FLOAT32:
-        return formula(op, node, setting)
-    function: Any = op.function.__name__
-    low, high = op.activation.bounds(out)
-    is_sum = isinstance(op, ops.Additive)
-    multipliers = op.multipliers(out, a, b)
-    rescales = tuple(map(kernels.Rescale.for_multiplier, multipliers))
-    lanes = setting.machine.lanes
-    records = np.concatenate([each.pack_uniform(m, lanes) for each, m in zip(rescales, multipliers, strict=True)])
-    rule = formulas.Int8Arithmetic(function, rescales, ops.Additive.HEADROOM * is_sum, out.dtype is DType.UINT8)
-    zero_points = a.type.zero_point, b.type.zero_point, out.zero_point
-    return _apply(rule, node, setting, records, *zero_points, int(low), int(high))
+    return [Launch(kernel, (node.output, *node.operands))]
 
 
 def is_chainable(node: Node) -> bool:
-    return (
-        bool(node.operands) and formula_of(node) is not None and written_by(node).type.size > 0 and not needs_run(node)
-    )
+    """Float nodes chain with each other, and so do bytewise ones."""
+    has_formula = bool(node.operands) and (formula_of(node) is not None or is_bytewise(node))
+    return has_formula and written_by(node).type.size > 0 and not needs_run(node)
 
 
 def read_by(node: Node) -> list[Value]:
+    if isinstance(node.op, Tabulated):
+        return [node.op.source]
     if isinstance(node.op, Assign):
         return node.operands[1:]
     return node.operands[:1] if isinstance(node.op, ops.BroadcastTo | ops.Pow) else node.operands
@@ -120,23 +104,40 @@ def written_by(node: Node) -> Value:
     return node.operands[0] if isinstance(node.op, Assign) else node.output
 
 
-def chained(nodes: Sequence[Node], outputs: Sequence[Value], setting: Setting) -> list[Launch]:
-    """One pass over memory for chainable nodes of one shape. Only `outputs` and what is assigned are stored."""
+class Chain(NamedTuple):
+    formula: formulas.Chain
+    stored: list[Value]
+    inputs: list[Value]
+    constants: list[Array]
+
+
+def chain_of(nodes: Sequence[Node], outputs: Sequence[Value], machine: Machine, first: Sequence[Value] = ()) -> Chain:
+    """For chainable nodes of one shape. It stores only `outputs` and what is assigned, and reads `first` first."""
     made = {node.output for node in nodes if node.outputs}
-    inputs = list(dict.fromkeys(value for node in nodes for value in read_by(node) if value not in made))
+    inputs = list(dict.fromkeys([*first, *(value for node in nodes for value in read_by(node) if value not in made)]))
     numbers = {value: i for i, value in enumerate(inputs)}
-    steps = []
+    steps, constants = [], list[Array]()
     for node in nodes:
-        steps.append((cast(formulas.Formula, formula_of(node)), tuple(numbers[value] for value in read_by(node))))
+        if (formula := formula_of(node)) is None:
+            formula, own = byte_formula(node, machine)
+            constants.append(own)
+        steps.append((formula, tuple(numbers[value] for value in read_by(node))))
         numbers[written_by(node)] = len(inputs) + len(steps) - 1
     stored = [*outputs, *(written_by(node) for node in nodes if not node.outputs)]
-    shape, elements = stored[0].shape, tuple(map(element_of, (*stored, *inputs)))
-    formula = formulas.Chain(tuple(steps), tuple(numbers[value] for value in stored), elements)
+    elements = tuple(map(element_of, (*stored, *inputs)))
+    return Chain(formulas.Chain(tuple(steps), tuple(numbers[v] for v in stored), elements), stored, inputs, constants)
+
+
+def chained(nodes: Sequence[Node], outputs: Sequence[Value], setting: Setting) -> list[Launch]:
+    """One pass over memory."""
+    formula, stored, inputs, constants = chain_of(nodes, outputs, setting.machine)
+    shape = stored[0].shape
     walk = kernels.Walk.over(shape, *(kernels.strides_of(value.shape, shape) for value in (*stored, *inputs)))
-    return [Launch(kernels.Elementwise(setting.machine, walk, formula, setting.threads), (*stored, *inputs))]
+    kernel = kernels.Elementwise(setting.machine, walk, formula, setting.threads)
+    return [Launch(kernel, (*stored, *inputs, *constants))]
 
 
-@lowers(Assign, Binary, Gate, ops.BroadcastTo, ops.Select)
+@lowers(Assign, Binary, Tabulated, ops.Additive, ops.Mul, Gate, ops.BroadcastTo, ops.Select)
 def formula(op: Operator, node: Node, setting: Setting) -> list[Launch] | None:
     return chained([node], node.outputs, setting) if is_chainable(node) else None
 
@@ -146,21 +147,8 @@ def pointwise(op: ops.Pointwise, node: Node, setting: Setting) -> list[Launch] |
     x, out = node.operands[0].type, node.output.type
     if any(tensor.is_quantized and tensor.quantization and tensor.quantization.per_channel for tensor in (x, out)):
         return None
-    if x.dtype in BYTES and out.dtype in BYTES:
-        return _tabulate(node, setting)
     if isinstance(op, ops.Quantize) and x.dtype is DType.FLOAT32 and out.dtype in BYTES and out.scale > 0:
         return _apply(formulas.Quantizing(out.scale, out.zero_point, out.dtype.limits, op.ties_to_even), node, setting)
     if isinstance(op, ops.Dequantize) and x.dtype in BYTES and x.quantization:
         return _apply(formulas.Dequantizing(x.scale, x.zero_point, x.dtype is DType.UINT8), node, setting)
     return formula(op, node, setting)
-
-
-def _tabulate(node: Node, setting: Setting) -> list[Launch]:
-    """A lookup table, filled by running the NumPy reference on all 256 inputs."""
-    x, every_byte = node.operands[0], np.arange(256, dtype=np.uint8)
-    domain = Value(x.type.reshaped([256]), x.name, every_byte.view(x.dtype.numpy))
-    (table,) = ops.evaluate(Node(node.op, (domain,), (Value(node.output.type.reshaped([256])),)))
-    offsets = table.view(np.uint8) - every_byte
-    if np.all(offsets == offsets[0]):
-        return _apply(formulas.Offset(), node, setting, int(offsets[0]))
-    return [Launch(kernels.Lookup(setting.machine, _walk(node), setting.threads), (node.output, x, table))]

@@ -1,47 +1,15 @@
 """Several nodes as one, so that what passes between them stays in registers."""
 
 import itertools
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.elementwise import chained, formula_of
-from edgewise.engine.lowering.launch import Launch, Setting, lower, lowers
-from edgewise.graph import Array, Node, Operator, TensorType, Value
+from edgewise.engine.lowering.elementwise import chain_of, chained, formula_of
+from edgewise.engine.lowering.groups import Chained, Finished, InBands
+from edgewise.engine.lowering.launch import BYTES, Launch, Setting, lower, lowers
+from edgewise.graph import Node, Value
 from edgewise.ops.backward import Gate
-from edgewise.ops.common import require
-
-
-@dataclass(frozen=True, eq=False)
-class Fused(Operator):
-    """Computes what its nodes do. It reads and writes the same `Value` objects."""
-
-    nodes: tuple[Node, ...]
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
-
-    def infer(self, *inputs: Value) -> list[TensorType]:
-        require([value.shape for value in inputs] == [value.shape for value in self.inputs], "its inputs have changed")
-        for node in self.nodes:
-            ops.confirm_types(node)
-        return [value.type for value in self.outputs]
-
-    def reference(self, out: object, *inputs: Value) -> list[Array]:
-        arrays = {value: given.array for value, given in zip(self.inputs, inputs, strict=True)}
-        for node in self.nodes:
-            arrays.update(zip(node.outputs, ops.evaluate(node, arrays), strict=True))
-        return [arrays[value] for value in self.outputs]
-
-    def macs(self, out: object, *inputs: Value) -> int:
-        return sum(map(ops.macs, self.nodes))
-
-
-class Chained(Fused):
-    """Elementwise nodes of one shape."""
-
-
-class Finished(Fused):
-    """A layer with a fused epilogue: any of an Add, a Gate and an activation."""
 
 
 @lowers(Chained)
@@ -52,6 +20,8 @@ def chain(op: Chained, node: Node, setting: Setting) -> list[Launch] | None:
 @lowers(Finished)
 def finish(op: Finished, node: Node, setting: Setting) -> list[Launch] | None:
     layer, out = op.nodes[0], node.output
+    if out.dtype in BYTES:
+        return _with_chain(op, setting)
     if (launches := lower(replace(layer, outputs=(out,)), setting)) is None:
         return None
     changes: dict[str, Any] = {}
@@ -73,3 +43,31 @@ def finish(op: Finished, node: Node, setting: Setting) -> list[Launch] | None:
         )
 
     return [finished(*launch) for launch in launches]
+
+
+@lowers(InBands)
+def bands(op: InBands, node: Node, setting: Setting) -> list[Launch] | None:
+    lowered = [lower(each, setting) for each in op.nodes]
+    if None in lowered:
+        return None
+    launches, between = [launch for each in lowered for launch in each or ()], [each.output for each in op.nodes[:-1]]
+    layers = [replace(k, is_cached=True) if isinstance(k, kernels.Depthwise) else k for k, _ in launches]
+    arguments = [0 if isinstance(a, Value) and a in between else a for launch in launches for a in launch.arguments]
+    counts, row_bytes = (
+        tuple(len(each.arguments) for each in launches),
+        tuple(x.type.nbytes // x.shape[1] for x in between),
+    )
+    kernel = kernels.Banded(
+        setting.machine, cast(tuple[kernels.RowKernel, ...], (*layers,)), counts, row_bytes, setting.threads
+    )
+    return [Launch(kernel, tuple(arguments))]
+
+
+def _with_chain(op: Finished, setting: Setting) -> list[Launch] | None:
+    (layer, *rest), (out,) = op.nodes, op.outputs
+    if (launches := lower(layer, setting)) is None:
+        return None
+    kernel: Any
+    ((kernel, (x, _, *arguments)),), chain = launches, chain_of(rest, [out], setting.machine, layer.outputs)
+    kernel, other = replace(kernel, epilogue=replace(kernel.epilogue, then=chain.formula)), [out, *chain.inputs[1:]][-1]
+    return [Launch(kernel, (x, out, *arguments, out, other, *chain.constants))]

@@ -84,7 +84,9 @@ def input_gradient(op: backward.InputGradient, node: Node, setting: Setting) -> 
     (dy, weights), dx = node.operands, node.output
     geometry, params = Geometry.of(op.layer, dx.type, weights.type), FloatLayer(ops.Activation.NONE, weights, None)
     if is_plain_depthwise(op.layer, geometry):
-        kernel = kernels.Depthwise(setting.machine, *geometry[:3], params.epilogue, setting.threads, is_transposed=True)
+        kernel = kernels.Depthwise(
+            setting.machine, *geometry[:3], kernels.FloatEpilogue(), setting.threads, is_transposed=True
+        )
         return [depthwise_launch(kernel, params, dy, dx)]
     if isinstance(op.layer, ops.Conv) and geometry.groups == 1 and kernels.Scatter.is_faster(*geometry[:2]):
         scatter = kernels.Scatter(setting.machine, *geometry[:4], kernels.FloatEpilogue(), setting.threads)

@@ -44,6 +44,11 @@ def element_of(value: Value) -> Type:
     return Type(value.dtype.numpy.itemsize * 8, value.dtype.is_float)
 
 
+def reach_of(value: Value) -> int:
+    """The farthest that an integer element can be from its zero point."""
+    return max(abs(int(limit) - value.type.zero_point) for limit in value.dtype.limits)
+
+
 def packed(value: Value, pack: Callable[[Array], Array]) -> Packed | Array:
     """`pack` may reorder, repeat and add zeros to 32-bit elements, and do nothing else."""
     if value.data is not None:

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise import jit, kernels, ops
-from edgewise.engine.lowering.launch import Argument, Launch, Scratch, Setting, lowers, number_format, packed
+from edgewise.engine.lowering.launch import Argument, Launch, Scratch, Setting, lowers, number_format, packed, reach_of
 from edgewise.graph import Array, DType, Node, Value
 from edgewise.ops.backward import Geometry, as_filters
+from edgewise.ops.fixedpoint import Multiplier
 from edgewise.ops.hybrid import is_hybrid, real_weights
 
 Order = Callable[[Array], Array]
@@ -22,7 +23,7 @@ class FloatLayer:
         self.epilogue: kernels.Epilogue = kernels.FloatEpilogue(*activation.value)
         self.zero_point, self.limits = 0, (0, 0, 0)
 
-    def filters(self, pack: Order, dtype: type | None = None) -> Argument:
+    def filters(self, pack: Order) -> Argument:
         return packed(self.weights, pack)
 
     def records(self, channels: Array, zero: int = 0) -> Argument:
@@ -35,43 +36,74 @@ class FloatLayer:
 class _IntegerLayer(FloatLayer):
     epilogue: kernels.Int8Epilogue | kernels.Int16Epilogue
 
-    def __init__(self, op: ops.Linear, node: Node) -> None:
+    def __init__(self, op: ops.Linear, node: Node, machine: jit.Machine) -> None:
         (x, weights, *bias), out = node.operands, node.output.type
         offset, (low, high) = 128 * (x.dtype is DType.UINT8), op.activation.bounds(out)
         self.multiplier, self.zero_point = op.multiplier(out, x, weights), x.type.zero_point
         self.limits = out.zero_point - offset, int(low) - offset, int(high) - offset
-        of_bytes = replace(kernels.Int8Epilogue.for_multiplier(self.multiplier, *self.limits), is_unsigned=bool(offset))
-        self.epilogue = kernels.Int16Epilogue() if x.dtype is DType.INT16 else of_bytes
         self.integer_weights = weights.array.astype(np.int16) - weights.type.zero_point if offset else weights.array
         self.integer_bias = bias[0].array.ravel() if bias else np.zeros(weights.shape[op.channel_axis], np.int32)
         self.summed = tuple(axis for axis in range(weights.rank) if axis != op.channel_axis)
+        if x.dtype is DType.INT16:
+            self.epilogue = kernels.Int16Epilogue()
+            return
+        reach = np.abs(self.integer_weights, dtype=np.int16).sum(self.summed, np.int64) * reach_of(x)
+        self._simplify_constant_channels(reach)
+        reach += np.abs(self.integer_bias, dtype=np.int64)
+        epilogue = kernels.Int8Epilogue.for_multiplier(self.multiplier, *self.limits, reach, machine)
+        self.epilogue = replace(epilogue, is_unsigned=bool(offset))
 
-    def filters(self, pack: Order, dtype: type | None = None) -> Argument:
-        return pack(self.integer_weights.astype(dtype or self.integer_weights.dtype, copy=False))
+    def _simplify_constant_channels(self, reach: Array) -> None:
+        """A dead channel has a huge bias and a tiny factor, which would deny the whole layer the quick rescaling."""
+        bias, (zero_point, low, high) = self.integer_bias.astype(np.int64), self.limits
+        least, most = (
+            np.clip(self.multiplier.apply(bias + each), low - zero_point, high - zero_point) for each in (-reach, reach)
+        )
+        is_constant = (least == most) & (np.abs(bias) + reach < 2**31) & (self.multiplier.exponent <= 0)
+        if is_constant.any():
+            mantissa, exponent = self.multiplier
+            self.integer_weights = self.integer_weights * np.expand_dims(~is_constant, self.summed)
+            self.integer_bias = np.where(is_constant, 4 * least, bias)
+            self.multiplier = Multiplier(np.where(is_constant, 2**30, mantissa), np.where(is_constant, -1, exponent))
+
+    def filters(self, pack: Order) -> Argument:
+        return pack(self.integer_weights)
 
     def records(self, channels: Array, zero: int = 0) -> Argument:
         excess = zero * self.integer_weights.sum(self.summed, np.int64) if zero else 0
         return self.epilogue.pack(channels, self.integer_bias - excess, self.multiplier)
 
 
-def is_plain_depthwise(layer: ops.Linear, geometry: Geometry, is_unsigned: bool = False) -> bool:
+def is_plain_depthwise(layer: ops.Linear, geometry: Geometry) -> bool:
     keeps_channels = isinstance(layer, ops.DepthwiseConv) and geometry.in_channels == geometry.out_channels
-    return keeps_channels and kernels.Depthwise.supports(geometry.window, is_unsigned)
+    return keeps_channels and kernels.Depthwise.supports(geometry.window)
 
 
 def depthwise_launch(kernel: kernels.Depthwise, params: FloatLayer, x: Argument, out: Value) -> Launch:
     length = kernel.sizes[0][1] * kernel.channels * kernel.window.rows.is_padded
-    padding = np.full(length, params.zero_point, out.dtype.numpy)
-    weights = params.filters(kernel.pack_weights, np.float32 if kernel.product_type.is_float else np.int32)
-    records = params.records(kernel.channel_order(), params.zero_point)
+    weights, records = params.filters(kernel.pack_weights), params.records(kernel.channel_order())
+    return Launch(kernel, (x, out, weights, records, np.zeros(length, np.float32), *params.limits))
+
+
+def _byte_dots(epilogue: kernels.Epilogue, setting: Setting) -> jit.ByteDots | None:
+    return jit.byte_dots(setting.machine) if epilogue.element == epilogue.weight_type == jit.I8 else None
+
+
+def _depthwise_launch(geometry: Geometry, params: FloatLayer, x: Argument, out: Value, setting: Setting) -> Launch:
+    epilogue, shape = params.epilogue, (setting.machine, *geometry[:3])
+    if isinstance(epilogue, kernels.FloatEpilogue):
+        return depthwise_launch(kernels.Depthwise(*shape, epilogue, setting.threads), params, x, out)
+    kernel = kernels.IntegerDepthwise(*shape, epilogue, setting.threads, _byte_dots(epilogue, setting))
+    padding = np.full(geometry.window.columns.inputs * kernel.channels, params.zero_point, out.dtype.numpy)
+    records = params.records(kernel.channel_order(), kernel.staged_zero(params.zero_point))
+    weights = params.filters(kernel.pack_weights)
     return Launch(kernel, (x, out, weights, records, padding, params.zero_point, *params.limits))
 
 
 def convolution_launch(
     op: ops.Linear, geometry: Geometry, params: FloatLayer, x: Argument, out: Argument, setting: Setting
 ) -> Launch:
-    epilogue = params.epilogue
-    dots = jit.byte_dots(setting.machine) if epilogue.element == epilogue.weight_type == jit.I8 else None
+    epilogue, dots = params.epilogue, _byte_dots(params.epilogue, setting)
     kernel = kernels.Convolution(setting.machine, *geometry, epilogue, setting.threads, dots=dots)
     filters = params.filters(lambda elements: kernel.pack_weights(as_filters(op, elements)))
     records = params.records(kernel.channel_order(), kernel.staged_zero(params.zero_point))
@@ -91,7 +123,7 @@ def _winograd_launch(
     return Launch(kernel, (x, out, kernel.pack_weights(weights), records, zeros, *params.limits))
 
 
-def _layer_params(op: ops.Linear, node: Node) -> FloatLayer | None:
+def _layer_params(op: ops.Linear, node: Node, machine: jit.Machine) -> FloatLayer | None:
     """For float32, dynamic range, or constant weights in symmetric int8 or in uint8."""
     x, weights, *rest = node.operands
     dtype, qparams, bias = number_format(x, node.output), weights.type.quantization, rest[0] if rest else None
@@ -102,11 +134,11 @@ def _layer_params(op: ops.Linear, node: Node) -> FloatLayer | None:
     if dtype is None or qparams is None or any(value.data is None for value in (weights, *rest)):
         return None
     if dtype is DType.INT16:
-        return _IntegerLayer(op, node) if _sums_in_32_bits(op, x, weights, bias) else None
+        return _IntegerLayer(op, node, machine) if _sums_in_32_bits(op, x, weights, bias) else None
     is_plain = dtype is weights.dtype and (
         not qparams.per_channel if dtype is DType.UINT8 else not any(qparams.zero_points)
     )
-    return _IntegerLayer(op, node) if is_plain and all(each.dtype is DType.INT32 for each in rest) else None
+    return _IntegerLayer(op, node, machine) if is_plain and all(each.dtype is DType.INT32 for each in rest) else None
 
 
 def _sums_in_32_bits(op: ops.Linear, x: Value, weights: Value, bias: Value | None) -> bool:
@@ -127,14 +159,13 @@ def _rounding(op: ops.Linear, x: Value, weights: Value, out: Scratch, setting: S
 
 @lowers(ops.Conv, ops.Dense, ops.DepthwiseConv)
 def layer(op: ops.Linear, node: Node, setting: Setting) -> list[Launch] | None:
-    if (params := _layer_params(op, node)) is None:
+    if (params := _layer_params(op, node, setting.machine)) is None:
         return None
-    (x, weights, *_), out, epilogue = node.operands, node.output, params.epilogue
+    (x, weights, *_), out = node.operands, node.output
     geometry = Geometry.of(op, x.type, weights.type)
     source = Scratch(x.type.nbytes) if is_hybrid(x, weights) else x
     first = [_rounding(op, x, weights, source, setting)] if isinstance(source, Scratch) else []
-    if is_plain_depthwise(op, geometry, epilogue.is_unsigned):
-        kernel = kernels.Depthwise(setting.machine, *geometry[:3], epilogue, setting.threads)
-        return [*first, depthwise_launch(kernel, params, source, out)]
+    if is_plain_depthwise(op, geometry):
+        return [*first, _depthwise_launch(geometry, params, source, out, setting)]
     winograd = _winograd_launch(geometry, params, source, out, setting) if isinstance(op, ops.Conv) else None
     return [*first, winograd or convolution_launch(op, geometry, params, source, out, setting)]

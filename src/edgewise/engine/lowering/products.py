@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import Argument, Launch, Scratch, Setting, element_of, lowers, number_format
+from edgewise.engine.lowering.launch import (
+    Argument,
+    Launch,
+    Scratch,
+    Setting,
+    element_of,
+    lowers,
+    number_format,
+    reach_of,
+)
 from edgewise.graph import DType, Node
 from edgewise.ops.fixedpoint import ratio
 
@@ -24,7 +33,7 @@ def matmul(op: ops.MatMul, node: Node, setting: Setting) -> list[Launch] | None:
     numbers: tuple[Argument, ...] = (0,) * 6
     if dtype is DType.INT8:
         multiplier, limits = ratio(a.type.scale * b.type.scale, out.type.scale), (out.type.zero_point, -128, 127)
-        epilogue = kernels.Int8Epilogue.for_multiplier(multiplier, *limits)
+        epilogue = kernels.Int8Epilogue.for_multiplier(multiplier, *limits, depth * reach_of(a) * reach_of(b), machine)
         records = epilogue.pack(np.zeros((8, machine.lanes), int), np.zeros(1), multiplier)
         numbers = a.type.zero_point, b.type.zero_point, records, *limits
     right, launches = Scratch(b.type.nbytes) if op.transpose_b else b, []

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise import kernels, ops
-from edgewise.engine.lowering.launch import BYTES, Launch, Setting, element_of, lowers, number_format
+from edgewise.engine.lowering.launch import BYTES, Launch, Setting, element_of, lowers, number_format, reach_of
 from edgewise.graph import DType, Node, Value
 from edgewise.kernels.pooling import Method
 from edgewise.ops.common import integer, resolve_axis
@@ -69,7 +69,10 @@ def reduce(op: Reduction, node: Node, setting: Setting) -> list[Launch] | None:
         return None
     is_unsigned = x.dtype is DType.UINT8
     multiplier, limits = op.multiplier(out.type, x, count), (out.type.zero_point - 128 * is_unsigned, -128, 127)
-    epilogue = replace(kernels.Int8Epilogue.for_multiplier(multiplier, *limits), is_unsigned=is_unsigned)
+    epilogue = replace(
+        kernels.Int8Epilogue.for_multiplier(multiplier, *limits, count * reach_of(x), setting.machine),
+        is_unsigned=is_unsigned,
+    )
     bias = np.array([-count * x.type.zero_point])
     record = epilogue.pack(np.zeros((1, setting.machine.lanes), int), bias, multiplier)
     return [Launch(_pooling(x, outer, window, "sum", epilogue, setting), (x, out, record, *limits))]
