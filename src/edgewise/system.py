@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import glob
+import mmap
 import os
 import re
 import shlex
@@ -18,6 +19,7 @@ from typing import NamedTuple
 
 EDGE_TPU_LIBRARY = {"win32": "edgetpu.dll", "darwin": "libedgetpu.1.dylib"}.get(sys.platform, "libedgetpu.so.1")
 ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+_HUGE_PAGE = 2**21
 
 
 @functools.cache
@@ -100,6 +102,16 @@ def around_fork(**hooks: Callable[[], object]) -> None:
     """As `os.register_at_fork`, where there are forks."""
     if sys.platform != "win32":
         os.register_at_fork(**hooks)
+
+
+def huge_pages(size: int) -> memoryview | None:
+    """Zeroed memory on 2 MiB pages, where the system gives those for the asking."""
+    if sys.platform != "linux":
+        return None
+    block = mmap.mmap(-1, size + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel that was built without them
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(block)[-ctypes.addressof(ctypes.c_char.from_buffer(block)) % _HUGE_PAGE :][:size]
 
 
 def peak_resident_bytes() -> int:

@@ -7,13 +7,12 @@ from edgewise.ops.backward import Geometry
 from edgewise.ops.semantics import needs_run
 from edgewise.passes.editing import sole_readers
 
-LEAST_SHARE = 1 / 2
-"""Of the second-level cache. A smaller tensor stays there anyway."""
 WEIGHT_SHARE = 1 / 4
-"""Of the same, for all the weights of a group, which every band reads again."""
+"""Of the second-level cache, for all the weights of a group, which every band reads again."""
 LEAST_SIDE = 16
 """In pixels, so that a row holds a whole tile."""
-MAX_LAYERS = 6
+MAX_LAYERS = 4
+"""With more, the bands get so thin that moving their overlaps costs more than is saved."""
 
 
 def in_bands(graph: Graph, machine: jit.Machine) -> Graph:
@@ -26,7 +25,7 @@ def in_bands(graph: Graph, machine: jit.Machine) -> Graph:
         if after is None or not _goes_by_rows(after) or first_of(after).operands[0] is not node.output:
             continue
         weights = sum(first_of(each).operands[1].type.nbytes for each in (*group, after))
-        is_large = node.output.type.nbytes > LEAST_SHARE * machine.second_cache
+        is_large = node.output.type.nbytes > machine.second_cache
         if (
             is_large
             and not reads_beside(node)

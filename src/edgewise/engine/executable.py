@@ -12,7 +12,7 @@ import numpy as np
 from edgewise import jit, kernels, ops
 from edgewise.engine.layout import Layout
 from edgewise.engine.lowering import Argument, Launch, Place, Scratch, Setting, lower
-from edgewise.engine.lowering.launch import with_packing
+from edgewise.engine.lowering.launch import Packed, with_packing
 from edgewise.errors import ModelError, located
 from edgewise.graph import MAX_MEMORY, Array, Graph, Node, Value, suits
 from edgewise.ops.common import require
@@ -69,8 +69,25 @@ class Executable:
             )
         self._placed = set(self.arrays)
         self._confirmed = {node for node in graph.nodes if lowered[node] is None and not needs_run(node)}
+        ends = graph.inputs, graph.outputs
+        self._inputs, self._outputs = ([self.arrays[value] for value in side if value in self._placed] for side in ends)
+        is_whole = [bool(stage.program) for stage in self.stages] == [True] and all(map(self._placed.issuperset, ends))
+        self._signature = [(array.shape, array.dtype) for array in self._inputs] if is_whole else None
         self.reset()
         self._start_pool()
+
+    def takes(self, inputs: object) -> bool:
+        """Whether `run_on` can: the graph is all machine code, and these are a list of arrays of just its types."""
+        return type(inputs) is list and self._signature == [
+            type(x) is np.ndarray and (x.shape, x.dtype) for x in inputs
+        ]
+
+    def run_on(self, inputs: Sequence[Array]) -> list[Array]:
+        """The short way, which saves a small model a tenth of its time."""
+        for room, array in zip(self._inputs, inputs):  # noqa: B905 (the keyword is slow, and `takes` has counted them)
+            room[...] = array
+        self.run_stage(self.stages[0])
+        return [array.copy() for array in self._outputs]
 
     def reset(self) -> None:
         for value in self._placed:
@@ -169,9 +186,9 @@ class Executable:
             launches = [*launches[:-1], launches[-1]._replace(kernel=replace(last, out_pitch=pitch))]
         ready: list[Launch] = []
         for launch in launches:
+            is_fixed = all(each.value in read_only for each in launch.arguments if isinstance(each, Packed))
             packing, launch = with_packing(launch, setting)
-            for each in packing:
-                (self._packing if each.arguments[1] in read_only else ready).append(each)
+            (self._packing if is_fixed else ready).extend(packing)
             ready.append(Launch(launch.kernel, tuple(map(_settled, launch.arguments))) if not packing else launch)
         return ready
 

@@ -18,6 +18,8 @@ from edgewise.jit.routine import Kernel
 from edgewise.jit.scheduler import LINE, PoolWord, ProgramWord, Run, Serve, StepWord, Stop, WorkerWord
 
 ALIGNMENT = 128
+HUGE_BYTES = 2**18
+"""From this size, small pages would miss the TLB and lie unevenly in the second-level cache."""
 _WORD = ctypes.c_void_p
 
 
@@ -28,6 +30,8 @@ class Call(NamedTuple):
 
 def allocate(size: int) -> npt.NDArray[np.uint8]:
     """Zeroed bytes that start on a cache line."""
+    if size >= HUGE_BYTES and (pages := system.huge_pages(size)):
+        return np.frombuffer(pages, np.uint8)
     block = np.zeros(size + ALIGNMENT, np.uint8)
     return block[-block.ctypes.data % ALIGNMENT :][:size]
 

@@ -20,6 +20,8 @@ from edgewise.kernels.softmax import FloatSoftmax, Int8Softmax
 from edgewise.kernels.strided import Walk, strides_of
 from edgewise.kernels.weight_gradient import WeightGradient
 from edgewise.kernels.winograd import Winograd
+from edgewise.kernels.winograd_gradient import WinogradWeightGradient
+from edgewise.kernels.winograd_transforms import WinogradFilters
 
 __all__ = [
     "Banded",
@@ -55,5 +57,7 @@ __all__ = [
     "Walk",
     "WeightGradient",
     "Winograd",
+    "WinogradFilters",
+    "WinogradWeightGradient",
     "strides_of",
 ]

@@ -36,7 +36,7 @@ from edgewise.kernels.partition import block_lengths, even_blocks, share, task_c
 from edgewise.kernels.patches import Patches
 from edgewise.kernels.prefetch import LINE
 from edgewise.kernels.rescale import Array
-from edgewise.kernels.tiles import MAX_TILE_ROWS, UNROLLED, Tile, add_products
+from edgewise.kernels.tiles import UNROLLED, Tile, add_products
 from edgewise.ops import WindowAxis
 from edgewise.ops.bands import bands as in_bands
 from edgewise.units import align, ceil_div
@@ -45,8 +45,8 @@ BAND_SHARE = 3 / 16
 """Of the second-level cache, where a band's input and output should stay while every panel passes over them."""
 RESIDENT_SHARE = 5 / 8
 """Weights that take no more of the first-level cache stay there, so the pixels can be finished one tile at a time."""
-TALLEST_EVEN_TILE = 14
-"""Evenly spaced pixels need only one address register."""
+REMOTE_COST = 6
+"""Of reading a byte that another core wrote, against one of the weights."""
 MAX_UNROLLED_STEPS = 12
 MAX_OVERHANG = 0.03
 """The share of work that a last tile may waste, before tiles of a second height are worth their code."""
@@ -127,16 +127,16 @@ class Convolution(Patches, RowKernel):
     def group_vectors(self) -> int:
         return ceil_div(self.out_channels // self.groups, self.machine.lanes)
 
-    def _best_tile(self, pixels: int, tallest: int) -> Tile:
+    def _best_tile(self, pixels: int) -> Tile:
         spare = 2 if self.depth == 2 else 1  # for a pixel's element, and for products that are not added at once
         registers, widens = self.machine.registers - spare, self.weight_type != self.source_type
-        return Tile.best(pixels, self.group_vectors, registers, widens=widens, tallest=tallest)
+        return Tile.best(pixels, self.group_vectors, registers, widens=widens)
 
     @functools.cached_property
     def is_by_rows(self) -> bool:
         """Whether tiles keep within a row. Finding the pixels of any other tile takes a division for each."""
         width = self.geometry[2].outputs
-        height = self._best_tile(width, TALLEST_EVEN_TILE).rows
+        height = self._best_tile(width).rows
         slack = MAX_OVERHANG + 2 / (self.steps * self.group_vectors + 10)
         is_full = height * self.group_vectors >= 8 and height >= 5
         return is_full and -width % height <= slack * width
@@ -144,10 +144,7 @@ class Convolution(Patches, RowKernel):
     @functools.cached_property
     def tile(self) -> Tile:
         _, rows, columns = self.geometry
-        if self.is_by_rows:
-            return self._best_tile(columns.outputs, TALLEST_EVEN_TILE)
-        tallest = TALLEST_EVEN_TILE if columns.outputs == 1 else MAX_TILE_ROWS
-        return self._best_tile(rows.outputs * columns.outputs, tallest)
+        return self._best_tile(columns.outputs * (1 if self.is_by_rows else rows.outputs))
 
     @property
     def is_resident(self) -> bool:
@@ -177,7 +174,7 @@ class Convolution(Patches, RowKernel):
         # Each band reads all the weights, and each range of panels all the input: repeat the smaller.
         band_bytes = int(BAND_SHARE * self.machine.second_cache)
         bands = ceil_div(image_bytes, max(band_bytes, min(self.weight_bytes, 4 * band_bytes)))
-        if input_bytes >= self.weight_bytes or panels < self.threads:
+        if REMOTE_COST * input_bytes >= self.weight_bytes or panels < self.threads:
             bands = align(bands, self.threads) if bands > wanted > 1 else max(bands, wanted)
         bands = min(bands, rows.outputs // self.row_step)
         ranges = min(ceil_div(wanted, bands), panels)

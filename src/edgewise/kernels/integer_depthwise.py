@@ -25,7 +25,6 @@ from edgewise.kernels.tiles import add_products
 from edgewise.ops import Window
 from edgewise.units import align, ceil_div
 
-TILE_PIXELS = 8
 MAX_UNROLLED_TAPS = 10
 
 
@@ -214,7 +213,7 @@ class IntegerDepthwise(RowKernel):
         weights = Pointer.at(arguments[2], I32) + filters * (self.lines * columns.taps * lanes)
         records = Pointer.at(arguments[3], I32) + vector * (self.epilogue.fields * lanes)
         across = columns.stride * self.fold
-        for first, pixels in even_blocks(f, columns.outputs // self.fold, TILE_PIXELS):
+        for first, pixels in even_blocks(f, columns.outputs // self.fold, self.machine.registers // 2):
             sums = [f.variable(load_bias(self.epilogue, records, 0, lanes)) for _ in range(pixels)]
             for line, stack in enumerate(stacks):
                 for tap, count in blocks(f, columns.taps, MAX_UNROLLED_TAPS):

@@ -9,14 +9,16 @@ TASKS_PER_THREAD = 4
 """Enough for work stealing to balance fast and slow threads."""
 MIN_TASK_WORK = 4000
 """In vector operations: a few microseconds, against the fraction of one that handing out a task costs."""
+MIN_SHARE_WORK = 200
+"""For a thread's only task. Even small steps are shared, or their data would have to move between the cores' caches."""
 
 
 def task_count(work: int, threads: int) -> int:
     """The number of tasks for `work` vector operations."""
     affordable = work // MIN_TASK_WORK
-    if threads == 1 or affordable < 2:
-        return 1
-    return min(affordable // threads, TASKS_PER_THREAD) * threads or affordable
+    if threads == 1 or affordable < threads:
+        return max(min(work // MIN_SHARE_WORK, threads), 1)
+    return min(affordable // threads, TASKS_PER_THREAD) * threads
 
 
 def share(task: Expr, tasks: int, items: int) -> tuple[Index, Index]:

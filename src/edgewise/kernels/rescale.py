@@ -59,7 +59,7 @@ class Rescale:
         mantissa, right = _reducing(*multiplier)
         saturates = mantissa * 2.0**-right >= 2**16  # from a factor of 2**-15, an x of 1.5 * 2**23 gives 384
         is_exact = (mantissa > 0) & (right >= 0) & (right <= MAX_FLOAT_SHIFT)
-        is_exact &= reach < np.where(saturates, 2**31 - 2**8, 2**23)
+        is_exact = is_exact & (reach < np.where(saturates, 2**31 - 2**8, 2**23))
         if to_bytes_on and can_round_down(to_bytes_on) and is_exact.all():
             return cls("rectified" if only_positive else "signed", in_floats=True)
         if right.min() < 1:
@@ -109,5 +109,5 @@ class Rescale:
 
 
 def _reducing(mantissa: Array, exponent: Array) -> tuple[Array, Array]:
-    """The mantissa and r. A factor of zero becomes 2**-32, which also gives zero, within the bounds of the signed form."""
+    """The mantissa and r. A factor of zero becomes 2**-32, which gives zero too where the signed form is used."""
     return np.where(mantissa == 0, 2**30, mantissa), np.where(mantissa == 0, 31, -exponent)

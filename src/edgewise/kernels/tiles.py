@@ -33,9 +33,7 @@ class Tile(NamedTuple):
     vectors: int
 
     @classmethod
-    def best(
-        cls, rows: int, vectors: int, registers: int, *, widens: bool = False, tallest: int = MAX_TILE_ROWS
-    ) -> "Tile":
+    def best(cls, rows: int, vectors: int, registers: int, *, widens: bool = False) -> "Tile":
         """The one that fits the registers and takes the fewest cycles, with the waste at both edges.
 
         If it `widens` its columns as it loads them, that takes the place of a multiplication.
@@ -52,7 +50,7 @@ class Tile(NamedTuple):
 
         tiles = [
             cls(height, width)
-            for height in range(1, min(rows, tallest) + 1)
+            for height in range(1, min(rows, MAX_TILE_ROWS) + 1)
             for width in range(1, min(vectors, 8) + 1)
             if height * width + (width if height > 1 else 0) <= registers
         ]

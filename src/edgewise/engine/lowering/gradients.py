@@ -10,9 +10,9 @@ import numpy as np
 
 from edgewise import kernels, ops
 from edgewise.engine.lowering.launch import Launch, Place, Setting, lowers, number_format
-from edgewise.engine.lowering.linear import FloatLayer, Order, depthwise_launch, is_plain_depthwise
+from edgewise.engine.lowering.linear import FloatLayer, Order, depthwise_launch, is_plain_depthwise, winograd_launch
 from edgewise.graph import Array, DType, Node, Value
-from edgewise.jit import I32
+from edgewise.jit import I32, Kernel
 from edgewise.kernels.pooling import Method
 from edgewise.ops import backward
 from edgewise.ops.backward import Geometry, as_filters
@@ -73,6 +73,21 @@ def _phase_launches(
     return launches
 
 
+def _by_winograd(geometry: Geometry, params: FloatLayer, dy: Value, dx: Value, setting: Setting) -> Launch | None:
+    """A convolution of dy, with the filters reversed and transposed."""
+    images, window, depth, channels, groups = geometry
+    if any(
+        (axis.taps, axis.stride, axis.dilation) != (3, 1, 1) or axis.before > 2
+        for axis in (window.rows, window.columns)
+    ):
+        return None
+    axes = (
+        ops.WindowAxis(axis.outputs, axis.inputs, 3, before=2 - axis.before) for axis in (window.rows, window.columns)
+    )
+    backwards = Geometry(images, ops.Window(*axes), channels, depth, groups)
+    return winograd_launch(backwards, params, dy, dx, setting, lambda weights: weights[:, ::-1, ::-1].swapaxes(0, 3))
+
+
 def _is_float(node: Node) -> bool:
     return number_format(*node.operands, *node.outputs) is DType.FLOAT32
 
@@ -88,6 +103,8 @@ def input_gradient(op: backward.InputGradient, node: Node, setting: Setting) -> 
             setting.machine, *geometry[:3], kernels.FloatEpilogue(), setting.threads, is_transposed=True
         )
         return [depthwise_launch(kernel, params, dy, dx)]
+    if isinstance(op.layer, ops.Conv) and (winograd := _by_winograd(geometry, params, dy, dx, setting)):
+        return [winograd]
     if isinstance(op.layer, ops.Conv) and geometry.groups == 1 and kernels.Scatter.is_faster(*geometry[:2]):
         scatter = kernels.Scatter(setting.machine, *geometry[:4], kernels.FloatEpilogue(), setting.threads)
         return [Launch(scatter, (dy, dx, params.filters(scatter.pack_weights), *params.limits))]
@@ -112,16 +129,18 @@ def weight_gradient(op: backward.WeightGradient, node: Node, setting: Setting) -
     is_depthwise = is_plain_depthwise(op.layer, geometry)
     if not _is_float(node) or (isinstance(op.layer, ops.DepthwiseConv) and not is_depthwise):
         return None
-    kernel = (
-        kernels.DepthwiseWeightGradient(machine, *geometry[:3], op.shares, threads)
-        if is_depthwise
-        else kernels.WeightGradient(machine, *geometry, op.shares, threads)
-    )
+    kernel: Kernel = kernels.WeightGradient(machine, *geometry, op.shares, threads)
+    zeros = []
+    if is_depthwise:
+        kernel = kernels.DepthwiseWeightGradient(machine, *geometry[:3], op.shares, threads)
+    elif geometry.groups == 1 and (side := kernels.WinogradWeightGradient.side_for(*geometry[:4], op.shares)):
+        kernel = kernels.WinogradWeightGradient(machine, *geometry[:4], side, op.shares, threads)
+        zeros = [np.zeros(max(each.shape[2] * each.shape[3] for each in (x, dy)), np.float32)]
     clearing = [
         Launch(kernels.Copy(machine, kernels.Walk.over([out.type.size], [1], [0]), I32, threads), (out, np.zeros(1)))
         for out in node.outputs
     ]
-    return [*clearing, Launch(kernel, (x, dy, *totals, *node.outputs))]
+    return [*clearing, Launch(kernel, (x, dy, *totals, *node.outputs, *zeros))]
 
 
 @lowers(backward.PoolGradient)

@@ -34,6 +34,8 @@ class Packed(NamedTuple):
     value: Value
     places: Array
     """Each element's index in the value, counted from 1. Index 0 gives a zero."""
+    transform: kernels.WinogradFilters | None = None
+    """That the copy then goes through."""
 
 
 Argument = Value | Place | Packed | Scratch | Array | int
@@ -78,6 +80,9 @@ def with_packing(launch: Launch, setting: Setting) -> tuple[list[Launch], Launch
             arguments[position] = buffer = np.zeros(argument.places.size, np.float32)
             kernel, table = _packer(argument.places, setting)
             packing.append(Launch(kernel, (buffer, argument.value, table)))
+            if transform := argument.transform:
+                arguments[position] = points = np.zeros((transform.side + 2) ** 2 * transform.plane, np.float32)
+                packing.append(Launch(transform, (points, buffer)))
     return packing, Launch(launch.kernel, tuple(arguments))
 
 

@@ -2,17 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from edgewise import jit, kernels, ops
-from edgewise.engine.lowering.launch import Argument, Launch, Scratch, Setting, lowers, number_format, packed, reach_of
+from edgewise.engine.lowering.launch import (
+    Argument,
+    Launch,
+    Packed,
+    Scratch,
+    Setting,
+    lowers,
+    number_format,
+    packed,
+    reach_of,
+)
 from edgewise.graph import Array, DType, Node, Value
 from edgewise.ops.backward import Geometry, as_filters
 from edgewise.ops.fixedpoint import Multiplier
 from edgewise.ops.hybrid import is_hybrid, real_weights
 
 Order = Callable[[Array], Array]
+MIN_TRAINED_SQUARES = 16
+"""For weights that change, and so must be transformed in every step."""
 
 
 class FloatLayer:
@@ -110,17 +123,25 @@ def convolution_launch(
     return Launch(kernel, (x, out, filters, records, params.zero_point, *params.limits))
 
 
-def _winograd_launch(
-    geometry: Geometry, params: FloatLayer, x: Argument, out: Value, setting: Setting
+def winograd_launch(
+    geometry: Geometry, params: FloatLayer, x: Argument, out: Value, setting: Setting, filters: Order = lambda w: w
 ) -> Launch | None:
+    """`filters` gives the weights as [out channels, 3, 3, in channels]."""
     epilogue, side = params.epilogue, kernels.Winograd.best_side(*geometry[:4])
     if not isinstance(epilogue, kernels.FloatEpilogue) or side is None or geometry.groups > 1:
         return None
-    if (weights := params.weights.data) is None or not setting.expands_weights:
+    kernel, constant = (
+        kernels.Winograd(setting.machine, *geometry[:4], side, epilogue, setting.threads),
+        params.weights.data,
+    )
+    if not setting.expands_weights or (constant is None and kernel.squares < MIN_TRAINED_SQUARES):
         return None
-    kernel = kernels.Winograd(setting.machine, *geometry[:4], side, epilogue, setting.threads)
-    zeros, records = np.zeros(geometry.in_channels, np.float32), params.records(kernel.channel_order())
-    return Launch(kernel, (x, out, kernel.pack_weights(weights), records, zeros, *params.limits))
+    if constant is None:
+        taps = cast(Packed, params.filters(lambda elements: kernel.pack_taps(filters(elements))))
+        transform = kernels.WinogradFilters(setting.machine, side, taps.places.shape[1], setting.threads)
+    weights = taps._replace(transform=transform) if constant is None else kernel.pack_weights(filters(constant))
+    zeros = np.zeros(geometry.window.columns.inputs * geometry.in_channels, np.float32)
+    return Launch(kernel, (x, out, weights, params.records(kernel.channel_order()), zeros, *params.limits))
 
 
 def _layer_params(op: ops.Linear, node: Node, machine: jit.Machine) -> FloatLayer | None:
@@ -167,5 +188,5 @@ def layer(op: ops.Linear, node: Node, setting: Setting) -> list[Launch] | None:
     first = [_rounding(op, x, weights, source, setting)] if isinstance(source, Scratch) else []
     if is_plain_depthwise(op, geometry):
         return [*first, _depthwise_launch(geometry, params, source, out, setting)]
-    winograd = _winograd_launch(geometry, params, source, out, setting) if isinstance(op, ops.Conv) else None
+    winograd = winograd_launch(geometry, params, source, out, setting) if isinstance(op, ops.Conv) else None
     return [*first, winograd or convolution_launch(op, geometry, params, source, out, setting)]
