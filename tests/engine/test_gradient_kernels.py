@@ -1,6 +1,7 @@
 """The kernels of training against their references, with guards around each buffer."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -8,11 +9,12 @@ from hypothesis import given, settings
 from edgewise import jit, kernels, ops
 from edgewise.engine.fusion import fuse
 from edgewise.engine.lowering import Setting, lower
+from edgewise.kernels.winograd_transforms import Squares
 from edgewise.ops import backward
 
 from support.cases import Maker, build, seeds
 from support.cases.maker import CHANNELS
-from support.guarded import check_kernels
+from support.guarded import check_kernels, machine_with
 
 WIDTHS = [4, 8, 16]
 few = settings(max_examples=settings().max_examples // 8)
@@ -68,3 +70,22 @@ def test_the_sums_of_batch_normalization(lanes, seed):
     assert not check_kernels(
         m.net.model(m.net.apply(backward.ChannelSums(shares=m.between(1, 3)), *operands)).graph, lanes
     )
+
+
+@pytest.mark.parametrize(("side", "taps"), [(2, 3), (4, 3), (2, 5)])
+@settings(max_examples=settings().max_examples // 5)
+@given(seed=seeds)
+def test_a_trained_layer_and_both_its_gradients_by_winograd(side, taps, seed):
+    m, lanes, threads = Maker(seed, "float32"), WIDTHS[seed % 3], 1 + seed // 3 % 4
+    layer = ops.Conv(padding=m.pick("same", "valid", (m.pair(0, 2), m.pair(0, 2))))
+    x = m.input((3, m.between(14, 19), m.between(14, 19), m.pick(*CHANNELS)))
+    y = m.net.apply(layer, x, weights := m.input((m.pick(*CHANNELS), taps, taps, x.shape[3])))
+    dx = m.net.apply(backward.InputGradient(layer=layer, shape=x.shape), dy := m.input(y.shape), weights)
+    shares = m.net.apply_all(backward.WeightGradient(layer=layer, shape=weights.shape, shares=m.between(1, 2)), x, dy)
+    graph, machine = m.net.model(y, dx, *shares).graph, replace(machine_with(lanes), second_cache=2**14)
+    with (
+        mock.patch.object(Squares, "best_side", return_value=side),
+        mock.patch("edgewise.kernels.winograd_gradient.MIN_SQUARES", 4),
+    ):
+        assert all(isinstance(lower(node, Setting(machine, threads))[-1].kernel, Squares) for node in graph.nodes)
+        assert not check_kernels(graph, machine, threads)

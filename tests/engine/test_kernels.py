@@ -91,14 +91,14 @@ def test_int8_by_four_way_dot_products_is_exact(kind, seed):
 
 
 @pytest.mark.parametrize("lanes", WIDTHS)
-@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize(("side", "taps"), [(2, 3), (4, 3), (2, 5)])
 @settings(max_examples=settings().max_examples // 8)
 @given(seed=seeds)
-def test_winograd_equals_the_reference(side, lanes, seed):
+def test_winograd_equals_the_reference(side, taps, lanes, seed):
     m = Maker(seed + lanes, "float32")
     padding = m.pick("same", "valid", (m.pair(0, 3), m.pair(0, 3)))
-    x = m.image((3, 3), (1, 1), "valid", m.pick(*CHANNELS))
-    y = m.layer(ops.Conv(padding=padding, activation=m.activation()), x, (m.pick(*CHANNELS), 3, 3, x.shape[3]))
+    x = m.image((taps, taps), (1, 1), "valid", m.pick(*CHANNELS))
+    y = m.layer(ops.Conv(padding=padding, activation=m.activation()), x, (m.pick(*CHANNELS), taps, taps, x.shape[3]))
     with mock.patch.object(kernels.Winograd, "best_side", return_value=side):
         assert check_kernel(m.net.model(y), lanes, threads=1 + seed % 3)
 

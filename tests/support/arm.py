@@ -222,6 +222,7 @@ def emulating(machine):
         patch.setattr(jit, "allocate", emulator.allocate)
         patch.setattr(pool, "allocate", emulator.allocate)
         patch.setattr(pool, "_scheduler", lambda: emulator)
+        patch.setattr("edgewise.engine.direct.BORROWED_BYTES", END)  # the emulator sees only the shared memory
         patch.setattr(pool, "usable_cores", lambda: 8)
         try:
             yield emulator

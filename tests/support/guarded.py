@@ -37,6 +37,11 @@ class Guarded:
 
 
 def machine_with(lanes):
+    """A processor with AVX-512 also runs the very code of one with only AVX2."""
+    if isinstance(lanes, jit.Machine):
+        return lanes
+    if lanes == 8 and jit.host().has("avx512f"):
+        return jit.Machine.named(jit.host().triple, "haswell", ["+sse2", "+ssse3", "+avx2", "+fma"])
     return replace(jit.host(), lanes=lanes, registers=16 if lanes == 8 else 32)
 
 

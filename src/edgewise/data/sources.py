@@ -1,6 +1,7 @@
 """Where samples and their targets come from: a folder of pictures, or arrays. Nothing is scaled here."""
 
 import contextlib
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -139,8 +140,11 @@ def _is_hidden(name: str) -> bool:
 
 
 def files_under(folder: Path) -> list[Path]:
-    found = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
-    return in_name_order(path for path in found if not any(map(_is_hidden, path.relative_to(folder).parts[:-1])))
+    found = list[Path]()
+    for root, folders, names in os.walk(folder):
+        folders[:] = itertools.filterfalse(_is_hidden, folders)
+        found += map(Path(root).joinpath, names)
+    return in_name_order(found)
 
 
 class Arrays(Source):

@@ -2,11 +2,11 @@
 
 import threading
 import weakref
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from edgewise import jit, system
 from edgewise.arguments import explaining_types
-from edgewise.engine.executable import Executable
+from edgewise.engine.direct import DirectRun
 from edgewise.engine.feed import Feed, arrange
 from edgewise.engine.lowering import Setting
 from edgewise.engine.session import Session
@@ -37,10 +37,11 @@ class Engine:
         model.require_weights()
         self._model, self._aliases = model, model.input_aliases
         self._session = Session(Setting(jit.host(), checked_threads(threads)))
-        self._fixed: Executable | None = None
+        self._direct: DirectRun | None = None
         if not any(value.type.is_open or any(value.type.free_axes) for value in model.graph.inputs):
             with located(model.label):
-                self._fixed = self._session.prepare(model.graph, [value.type for value in model.graph.inputs])
+                executable = self._session.prepare(model.graph, [value.type for value in model.graph.inputs])
+            self._direct = DirectRun.of(executable)
         self._lock = threading.Lock()
         _engines.add(self)
 
@@ -61,9 +62,9 @@ class Engine:
             inputs: Arrays or tensors: one, a list in the file's order, or a dict by name.
             signature: Another entry point, which shares the model's variables.
         """
-        if self._fixed and signature is None and self._fixed.takes(inputs):
+        if self._direct and signature is None and self._direct.takes(inputs):
             with self._lock:
-                return self._fixed.run_on(cast(list[Array], inputs))
+                return self._direct.run(inputs)
         model = self._model if signature is None else self._model.entering(signature)
         arrays = arrange(model.graph.inputs, inputs, self._aliases if signature is None else model.input_aliases)
         with self._lock:
@@ -100,9 +101,11 @@ _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
 def _renew_locks() -> None:
-    """A thread that held a lock during a fork is not there to release it."""
+    """A thread that held a lock during a fork is not there to release it, or to give back its inputs."""
     for engine in _engines:
         engine._lock = threading.Lock()
+        if engine._direct:
+            engine._direct.restore()
 
 
 system.around_fork(after_in_child=_renew_locks)

@@ -1,9 +1,10 @@
 """A graph bound to machine code and to memory."""
 
+import ctypes
 import itertools
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Container, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -33,6 +34,13 @@ class Stage:
     program: jit.Program | None = None
     launches: Sequence[int] = ()
     """How many of the program's calls each node has."""
+    tensors: Sequence[Sequence[Value | None]] = ()
+    """For each argument of each call, the tensor that it points into."""
+
+    def words_of(self, values: Container[Value]) -> Iterator[ctypes.c_int64]:
+        for call, tensors in enumerate(self.tensors):
+            for position in (i for i, tensor in enumerate(tensors) if tensor in values):
+                yield cast(jit.Program, self.program).argument(call, position)
 
 
 class Executable:
@@ -69,25 +77,8 @@ class Executable:
             )
         self._placed = set(self.arrays)
         self._confirmed = {node for node in graph.nodes if lowered[node] is None and not needs_run(node)}
-        ends = graph.inputs, graph.outputs
-        self._inputs, self._outputs = ([self.arrays[value] for value in side if value in self._placed] for side in ends)
-        is_whole = [bool(stage.program) for stage in self.stages] == [True] and all(map(self._placed.issuperset, ends))
-        self._signature = [(array.shape, array.dtype) for array in self._inputs] if is_whole else None
         self.reset()
         self._start_pool()
-
-    def takes(self, inputs: object) -> bool:
-        """Whether `run_on` can: the graph is all machine code, and these are a list of arrays of just its types."""
-        return type(inputs) is list and self._signature == [
-            type(x) is np.ndarray and (x.shape, x.dtype) for x in inputs
-        ]
-
-    def run_on(self, inputs: Sequence[Array]) -> list[Array]:
-        """The short way, which saves a small model a tenth of its time."""
-        for room, array in zip(self._inputs, inputs):  # noqa: B905 (the keyword is slow, and `takes` has counted them)
-            room[...] = array
-        self.run_stage(self.stages[0])
-        return [array.copy() for array in self._outputs]
 
     def reset(self) -> None:
         for value in self._placed:
@@ -198,10 +189,9 @@ class Executable:
         return np.ndarray(value.shape, dtype, self.arena.data, layout.offsets[value], strides or None)
 
     def _constant(self, argument: Argument) -> Array | None:
-        source = argument.value if isinstance(argument, Place) else argument
-        if isinstance(source, Value):
-            return None if source in self.arrays else source.array
-        return source if isinstance(source, np.ndarray) else None
+        if tensor := _tensor_of(argument):
+            return None if tensor in self.arrays else tensor.array
+        return argument if isinstance(argument, np.ndarray) else None
 
     def _argument_word(self, argument: Argument) -> int:
         if isinstance(argument, Place):
@@ -216,7 +206,12 @@ class Executable:
         calls = [
             jit.Call(each.kernel, [*map(self._argument_word, each.arguments)]) for each in itertools.chain(*launches)
         ]
-        return Stage(nodes, jit.Program(calls, self.library, self.threads), [*map(len, launches)])
+        tensors = [[*map(_tensor_of, each.arguments)] for each in itertools.chain(*launches)]
+        return Stage(nodes, jit.Program(calls, self.library, self.threads), [*map(len, launches)], tensors)
+
+
+def _tensor_of(argument: Argument) -> Value | None:
+    return argument.value if isinstance(argument, Place) else argument if isinstance(argument, Value) else None
 
 
 def _stays(array: Array) -> bool:

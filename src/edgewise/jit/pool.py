@@ -56,6 +56,10 @@ class Program:
         self.next_step = ctypes.c_int64.from_buffer(self._header.data, 8 * ProgramWord.NEXT)
         """Where a paused run will resume, or 0."""
 
+    def argument(self, call: int, position: int) -> ctypes.c_int64:
+        """It may be set between runs."""
+        return ctypes.c_int64.from_buffer(self._arguments[call].data, 8 * position)
+
     def set_timed(self, timed: bool) -> None:
         self._header[ProgramWord.TIMED] = timed
 

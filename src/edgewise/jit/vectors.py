@@ -57,6 +57,13 @@ def join(first: Expr, second: Expr) -> Expr:
     return first.shuffle(range(2 * first.lanes), second)
 
 
+def concatenated(parts: Sequence[Expr]) -> Expr:
+    if len(parts) == 1:
+        return parts[0]
+    first, second = concatenated(parts[: (len(parts) + 1) // 2]), concatenated(parts[(len(parts) + 1) // 2 :])
+    return first.shuffle(range(first.lanes + second.lanes), resized(second, first.lanes))
+
+
 def parts_of(x: Expr, lanes: int) -> list[Expr]:
     return [x.shuffle(range(first, first + lanes)) for first in range(0, x.lanes, lanes)]
 

@@ -21,7 +21,7 @@ from edgewise.units import align
 WINDOW_SHARE = 3 / 8
 """Of the second-level cache, for all the windows."""
 MAX_BAND = 16
-LONG_SHARE = 64
+LONG_SHARE = 14
 """Rows. With so many for each thread, the rows that two tasks both compute are worth a finer share."""
 
 

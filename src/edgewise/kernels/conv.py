@@ -41,11 +41,11 @@ from edgewise.ops import WindowAxis
 from edgewise.ops.bands import bands as in_bands
 from edgewise.units import align, ceil_div
 
-BAND_SHARE = 3 / 16
+BAND_SHARE = 1 / 8
 """Of the second-level cache, where a band's input and output should stay while every panel passes over them."""
 RESIDENT_SHARE = 5 / 8
 """Weights that take no more of the first-level cache stay there, so the pixels can be finished one tile at a time."""
-REMOTE_COST = 6
+REMOTE_COST = 4
 """Of reading a byte that another core wrote, against one of the weights."""
 MAX_UNROLLED_STEPS = 12
 MAX_OVERHANG = 0.03

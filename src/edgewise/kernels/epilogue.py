@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from edgewise.jit import F32, I8, I16, I32, I64, Expr, Machine, Pointer, Type, clamp, parts_of, resized
+from edgewise.jit import F32, I8, I16, I32, I64, Expr, Machine, Pointer, Type, clamp, concatenated, parts_of, resized
 from edgewise.kernels.bytewise import as_bytes
 from edgewise.kernels.formulas import Chain, Formula, gated
 from edgewise.kernels.partition import vectors_of
@@ -103,17 +103,9 @@ class Int8Epilogue:
                 result = as_bytes(scaled, zero_point, bounds, unsigned=self.is_unsigned)
                 if then:
                     others = [] if to_other is None else [(place + to_other).load(size, left) for place in places]
-                    (result,) = then(result, *([_joined(others)] if others else []))
+                    (result,) = then(result, *([concatenated(others)] if others else []))
                 for place, part in zip(places, parts_of(result, size), strict=True):
                     place.store(part, left)
-
-
-def _joined(parts: Sequence[Expr]) -> Expr:
-    """Of up to four."""
-    if len(parts) == 1:
-        return parts[0]
-    first, second = _joined(parts[: (len(parts) + 1) // 2]), _joined(parts[(len(parts) + 1) // 2 :])
-    return first.shuffle(range(first.lanes + second.lanes), resized(second, first.lanes))
 
 
 @dataclass(frozen=True)

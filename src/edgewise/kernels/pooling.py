@@ -4,7 +4,6 @@ Arguments: input, output; for a rescaled mean, its record and limits; for other 
 """
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -29,8 +28,8 @@ VECTORS_AT_ONCE = 4
 
 
 def neutral(method: Method, element: Type) -> float:
-    beyond = math.inf if element.is_float else 2**30
-    return -beyond if method == "max" else beyond if method == "min" else 0
+    beyond = math.inf if element.is_float else 2 ** (element.bits - 1)
+    return -beyond if method == "max" else beyond - 1 if method == "min" else 0
 
 
 @dataclass(frozen=True)
@@ -59,31 +58,35 @@ class Pooling(Kernel):
         return min(task_count(work, self.threads), self.pixels)
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
-        rows, columns, lanes = self.window.rows, self.window.columns, self.machine.lanes
+        rows, columns, element = self.window.rows, self.window.columns, self.total_type
         x, out = (Pointer.at(arguments[i], self.element) for i in (0, 1))
-        start = f.constant((F32 if self.is_float else I32).vector(lanes), neutral(self.method, self.element))
+        lanes = self.machine.lanes * 4 // element.size
+        start = f.constant(element.vector(lanes), neutral(self.method, element))
         for pixel in f.range(*share(task, self.tasks, self.pixels)):
             row = f.index(pixel // columns.outputs)
-            top, bottom = _covered(rows, row % rows.outputs)
-            left, right = _covered(columns, f.index(pixel % columns.outputs))
+            down, across = _covered(rows, row % rows.outputs), _covered(columns, f.index(pixel % columns.outputs))
             image = x + row // rows.outputs * (rows.inputs * columns.inputs * self.channels)
             for channel, count in blocks(f, self.channels, VECTORS_AT_ONCE * lanes):
                 parts = {part: f.variable(start) for part in vectors_of(count, lanes)}
-                for y in f.range(top, bottom):
-                    for column in f.range(left, right):
-                        cell = image + (y * columns.inputs + column) * self.channels + channel
-                        for (offset, length), total in parts.items():
-                            new = (cell + offset).load(lanes, length).to(start.type, unsigned=self.is_unsigned)
-                            total.set(COMBINE[self.method](new, total))
+                for cell in _cells(f, self.window, down, across):
+                    for (offset, length), total in parts.items():
+                        new = (image + cell * self.channels + channel + offset).load(lanes, length)
+                        total.set(COMBINE[self.method](new.to(element, unsigned=self.is_unsigned), total))
                 for (offset, length), total in parts.items():
                     place = out + pixel * self.channels + channel + offset
-                    self._store(arguments, place, length, total, (bottom - top) * (right - left))
+                    self._store(arguments, place, length, total, (down[1] - down[0]) * (across[1] - across[0]))
+
+    @property
+    def total_type(self) -> Type:
+        """Signed integers are compared as they are, many more to a vector."""
+        is_compared = self.method in ("max", "min") and not self.is_unsigned
+        return self.element if self.is_float or is_compared else I32
 
     def _store(self, arguments: Pointer, out: Pointer, length: int, total: Expr, cells: Expr) -> None:
         if self.method == "average":
             total = total / cells.to(F32) if self.is_float else self._divide(total, cells)
         if self.epilogue is None:
-            out.store(clamp(total, arguments[2].to(I32), arguments[3].to(I32)).to(self.element), length)
+            out.store(clamp(total, *(arguments[i].to(self.total_type) for i in (2, 3))).to(self.element), length)
             return
         records = arguments
         if not self.is_float:
@@ -102,6 +105,18 @@ def _covered(axis: WindowAxis, output: Expr) -> tuple[Expr, Expr]:
     """The inputs under a window, less its padding."""
     first = output * axis.stride - axis.before
     return maximum(first, 0), minimum(first + axis.taps, axis.inputs)
+
+
+def _cells(f: Function, window: Window, down: tuple[Expr, Expr], across: tuple[Expr, Expr]) -> Iterator[Index]:
+    """The number of each pixel under a window. A small one that never meets a border is unrolled."""
+    width = window.columns.inputs
+    if window.rows.is_padded or window.columns.is_padded or window.taps > 9:
+        yield from (y * width + column for y in f.range(*down) for column in f.range(*across))
+    else:
+        corner = down[0] * width + across[0]
+        yield from (
+            corner + (y * width + column) for y in range(window.rows.taps) for column in range(window.columns.taps)
+        )
 
 
 @dataclass(frozen=True)
@@ -131,7 +146,8 @@ class Unpooling(Kernel):
             start, cleared = image * (rows.inputs * line), f.variable(0)
             for row in f.count(rows.outputs):
                 top, bottom = _covered(rows, f.index(row))
-                (out + start + cleared * line).clear((bottom - cleared) * line)
+                if not self.is_tiling:
+                    (out + start + cleared * line).clear((bottom - cleared) * line)
                 cleared.set(bottom)
                 for column in f.count(columns.outputs):
                     above = dy + ((image * rows.outputs + row) * columns.outputs + column) * self.channels
@@ -140,6 +156,17 @@ class Unpooling(Kernel):
                         gradient, corner = (above + channel).load(lanes, count), start + channel
                         self._spread(f, gradient, x + corner, out + corner, count, (top, bottom), across)
             (out + start + cleared * line).clear((rows.inputs - cleared) * line)
+
+    @property
+    def is_tiling(self) -> bool:
+        """Every input lies in exactly one window, so nothing need be cleared or read back."""
+        axes = self.window.rows, self.window.columns
+        return all(
+            axis.stride == axis.taps and axis.before == 0 and axis.span(axis.outputs) >= axis.inputs for axis in axes
+        )
+
+    def _add(self, place: Pointer, vector: Expr, count: int) -> None:
+        place.store(vector, count) if self.is_tiling else place.accumulate(vector, count)
 
     def _spread(
         self,
@@ -152,18 +179,13 @@ class Unpooling(Kernel):
         across: tuple[Expr, Expr],
     ) -> None:
         def cells() -> Iterator[Index]:
-            if self.window.rows.is_padded or self.window.columns.is_padded or self.window.taps > 9:
-                places = ((y, column) for y in f.range(*down) for column in f.range(*across))
-            else:
-                taps = itertools.product(range(self.window.rows.taps), range(self.window.columns.taps))
-                places = ((down[0] + y, across[0] + column) for y, column in taps)
-            return ((y * self.window.columns.inputs + column) * self.channels for y, column in places)
+            return (cell * self.channels for cell in _cells(f, self.window, down, across))
 
         lanes = gradient.lanes
         if self.method == "average":
             each = gradient / ((down[1] - down[0]) * (across[1] - across[0])).to(F32)
             for cell in cells():
-                (out + cell).accumulate(each, count)
+                self._add(out + cell, each, count)
             return
         greatest = f.variable(gradient.like(-math.inf))
         for cell in cells():
@@ -171,5 +193,5 @@ class Unpooling(Kernel):
         left = f.variable(gated(gradient, greatest, *self.gate))
         for cell in cells():
             taken = select((x + cell).load(lanes, count).equals(greatest), left, 0)
-            (out + cell).accumulate(taken, count)
+            self._add(out + cell, taken, count)
             left.set(left - taken)

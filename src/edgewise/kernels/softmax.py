@@ -3,15 +3,32 @@
 Arguments: input, output; for int8, the table of `ops.Softmax.exponentials` as int64.
 """
 
+import functools
 import math
 import operator
 from dataclasses import dataclass
 
-from edgewise.jit import F32, I8, I64, Expr, Function, Pointer, clamp, leading_zeros, maximum, minimum, reduce_lanes
-from edgewise.kernels.partition import blocks, share
+from edgewise.jit import (
+    F32,
+    I8,
+    I64,
+    Expr,
+    Function,
+    Pointer,
+    clamp,
+    concatenated,
+    leading_zeros,
+    maximum,
+    minimum,
+    reduce_lanes,
+)
+from edgewise.kernels.partition import blocks, blocks_between, share
 from edgewise.kernels.rows import Rows
 from edgewise.kernels.transcendental import exp
 from edgewise.ops import Softmax, fixedpoint
+from edgewise.units import ceil_div
+
+MAX_SHORT_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -20,6 +37,11 @@ class FloatSoftmax(Rows):
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
         lanes = self.machine.lanes
+        if self.length <= MAX_SHORT_ROW:
+            for row, count in blocks_between(f, *share(task, self.tasks, ceil_div(self.rows, lanes)), self.rows, lanes):
+                x, out = (Pointer.at(arguments[i], F32) + row * self.length for i in (0, 1))
+                self._across_rows(x, out, count)
+            return
         for row in f.range(*share(task, self.tasks, self.rows)):
             x, out = (Pointer.at(arguments[i], F32) + row * self.length for i in (0, 1))
             greatest, total = (f.variable(f.constant(F32.vector(lanes), start)) for start in (-math.inf, 0))
@@ -33,6 +55,17 @@ class FloatSoftmax(Rows):
             factor = 1 / reduce_lanes(total, operator.add)
             for start, count in blocks(f, self.length, lanes):
                 (out + start).store((out + start).load(count) * factor)
+
+    def _across_rows(self, x: Pointer, out: Pointer, rows: int) -> None:
+        """A row in each lane."""
+        lanes, length = self.machine.lanes, self.length
+        given = x.load(lanes * length, rows * length)
+        columns = [given.shuffle(range(i, lanes * length, length)) for i in range(length)]
+        peak = functools.reduce(maximum, columns)
+        powers = [exp((column - peak) * self.beta) for column in columns]
+        factor = 1 / functools.reduce(operator.add, powers)
+        shares = concatenated([power * factor for power in powers])
+        out.store(shares.shuffle([i * lanes + row for row in range(rows) for i in range(length)]))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""3x3 convolution in float32 by Winograd's minimal filtering.
+"""3x3 and 5x5 convolution in float32 by Winograd's minimal filtering.
 
 A task takes a block of squares through all three stages in scratch memory. The order of each sum follows from the
 shape alone.
@@ -16,8 +16,9 @@ import numpy as np
 from edgewise.jit import F32, Expr, Function, Index, Pointer
 from edgewise.kernels.epilogue import FloatEpilogue
 from edgewise.kernels.partition import blocks, even_blocks, share, task_count
+from edgewise.kernels.prefetch import Lookahead
 from edgewise.kernels.rescale import Array
-from edgewise.kernels.tiles import Side, Tile, multiply
+from edgewise.kernels.tiles import UNROLLED, Side, Tile, multiply
 from edgewise.kernels.winograd_transforms import Squares, both_ways, filter_matrix, interpolate
 from edgewise.units import align, ceil_div
 
@@ -59,14 +60,18 @@ class Winograd(Squares):
         return np.minimum(np.arange(self.widths[1]), self.out_channels - 1).reshape(-1, self.machine.lanes)
 
     def pack_taps(self, weights: Array) -> Array:
-        """From [out channels, 3, 3, in channels] to [taps, panels, in channels, a panel's channels]."""
-        taps = weights[self.channel_order().ravel()].transpose(1, 2, 3, 0).reshape(9, self.in_channels, -1)
+        """From [out channels, r, r, in channels] to [taps, panels, in channels, a panel's channels]."""
+        taps = (
+            weights[self.channel_order().ravel()].transpose(1, 2, 3, 0).reshape(self.window.taps, self.in_channels, -1)
+        )
         width = self.tile.vectors * self.machine.lanes
-        return np.concatenate([taps[..., at : at + width].reshape(9, -1) for at in range(0, self.widths[1], width)], 1)
+        return np.concatenate(
+            [taps[..., at : at + width].reshape(len(taps), -1) for at in range(0, self.widths[1], width)], 1
+        )
 
     def pack_weights(self, weights: Array) -> Array:
         """The same, with points for taps."""
-        matrix = filter_matrix(self.side)
+        matrix = filter_matrix(self.span, self.taps)
         return np.asarray(np.kron(matrix, matrix) @ self.pack_taps(weights), np.float32)
 
     def emit(self, f: Function, arguments: Pointer, task: Expr, scratch: Pointer) -> None:
@@ -85,11 +90,25 @@ class Winograd(Squares):
         (depth, width), lanes = self.widths, self.machine.lanes
         for point in f.count(self.span**2):
             left, out = Side(inputs + point * self.pitches[0], 1), products + point * self.pitches[1]
+            turns = (
+                ceil_div(width, self.tile.vectors * lanes)
+                * ceil_div(self.block, self.tile.rows)
+                * (self.in_channels // UNROLLED)
+            )
+            ahead = Lookahead(
+                f, [(weights + (point + 1) * (width * self.in_channels), width * self.in_channels)], turns
+            )
             for channel, count in blocks(f, width, self.tile.vectors * lanes):
                 right = Side(weights + (point * width + channel) * self.in_channels, count)
                 for first, height in even_blocks(f, self.block, self.tile.rows):
                     sums = multiply(
-                        f, left, [(first + i) * depth for i in range(height)], right, count, self.in_channels
+                        f,
+                        left,
+                        [(first + i) * depth for i in range(height)],
+                        right,
+                        count,
+                        self.in_channels,
+                        ahead=ahead,
                     )
                     for i, totals in enumerate(sums):
                         for j, total in enumerate(totals):
@@ -110,7 +129,9 @@ class Winograd(Squares):
 
         for channel, count in blocks(f, self.out_channels, lanes):
             bias = (records + channel).load(lanes)
-            for i, row in enumerate(both_ways(interpolate, self.span, functools.partial(product, channel))):
+            for i, row in enumerate(
+                both_ways(functools.partial(interpolate, self.side), self.span, functools.partial(product, channel))
+            ):
                 for j, vector in enumerate(row):
                     may_overhang = i > (height - 1) % self.side or j > (width - 1) % self.side
                     with f.when((top + i < height) & (left + j < width)) if may_overhang else contextlib.nullcontext():

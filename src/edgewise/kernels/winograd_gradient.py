@@ -1,4 +1,4 @@
-"""The gradients of a 3x3 convolution's weights and bias by Winograd's method, added to running totals.
+"""The gradients of a convolution's weights and bias by Winograd's method, added to running totals.
 
 The forward pass is linear in the filter's value at each point. So that value's gradient is the transformed input times
 the transposed interpolation of dy, summed over the squares, and the taps get those through the filter's own transform,
@@ -89,7 +89,7 @@ class WinogradWeightGradient(Squares):
                 self._multiply(f, left, right, totals, vectors, count)
         for channel in f.range(vectors[0] * lanes, at_most(vectors[1] * lanes, self.out_channels)):
             for at, count in blocks(f, self.in_channels, lanes):
-                taps = dw + (part * self.out_channels + channel) * (9 * self.in_channels) + at
+                taps = dw + (part * self.out_channels + channel) * (self.window.taps * self.in_channels) + at
                 self._add_taps(sums + channel * self.widths[0] + at, taps, count)
 
     def _transform_dy(
@@ -106,7 +106,9 @@ class WinogradWeightGradient(Squares):
         read = self.reader(f, dy, zeros, square, axes, self.side, self.out_channels)
         for channel, count in blocks_between(f, *vectors, self.out_channels, self.machine.lanes):
             element = functools.cache(functools.partial(read, channel, count))
-            for point, vector in enumerate(itertools.chain.from_iterable(both_ways(spread, self.side, element))):
+            for point, vector in enumerate(
+                itertools.chain.from_iterable(both_ways(functools.partial(spread, self.span), self.side, element))
+            ):
                 (out + channel + point * self.pitches[1]).store(vector)
             rows = (functools.reduce(Expr.__add__, (element(i, j) for j in range(self.side))) for i in range(self.side))
             (db + channel).accumulate(functools.reduce(Expr.__add__, rows), count)
@@ -128,6 +130,6 @@ class WinogradWeightGradient(Squares):
         def at_point(i: int, j: int) -> Expr:
             return (sums + (i * self.span + j) * self.pitches[2]).load(self.machine.lanes)
 
-        rows = both_ways(by_matrix(filter_matrix(self.side).T), self.span, at_point)
+        rows = both_ways(by_matrix(filter_matrix(self.span, self.taps).T), self.span, at_point)
         for tap, vector in enumerate(itertools.chain.from_iterable(rows)):
             (taps + tap * self.in_channels).accumulate(vector, count)

@@ -1,7 +1,7 @@
-"""The transforms of Winograd's minimal filtering, F(m x m, 3x3), on vectors of channels.
+"""The transforms of Winograd's minimal filtering, F(m x m, r x r), on vectors of channels.
 
-A square of m x m outputs takes (m + 2)**2 multiplications for each pair of channels, in place of 9 * m * m. Inputs and
-filters are evaluated as polynomials at a few points, multiplied there, and interpolated back.
+A square of m x m outputs takes (m + r - 1)**2 multiplications for each pair of channels, in place of (m * r)**2.
+Inputs and filters are evaluated as polynomials at a few points, multiplied there, and interpolated back.
 """
 
 import functools
@@ -20,7 +20,8 @@ from edgewise.units import align, ceil_div
 
 A, B = 0.625, 1.5
 """With 0 and infinity, the points are these and their negatives. They give half the rounding error of 1 and 2."""
-POINTS = {2: (0, 1, -1), 4: (0, A, -A, B, -B)}
+POINTS = {4: (0, 1, -1), 6: (0, A, -A, B, -B)}
+"""The finite ones, for each m + r - 1."""
 SCRATCH_SHARE = 7 / 16
 """Of the second-level cache, for a block of squares at every point."""
 MIN_GAIN = 1.25
@@ -40,11 +41,13 @@ def _evaluate(d: Sequence[Expr]) -> list[Expr]:
     return [ends[0], *pairs, ends[1]]
 
 
-def interpolate(m: Sequence[Expr]) -> list[Expr]:
+def interpolate(side: int, m: Sequence[Expr]) -> list[Expr]:
     """Output i is the sum of each product times its point to the power of i."""
     if len(m) == 4:
         return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
     (even_a, odd_a), (even_b, odd_b) = ((m[i] + m[i + 1], m[i] - m[i + 1]) for i in (1, 3))
+    if side == 2:
+        return [m[0] + even_a + even_b, multiply_add(odd_a, A, multiply_add(odd_b, B, m[5]))]
     return [
         m[0] + even_a + even_b,
         multiply_add(odd_a, A, odd_b * B),
@@ -53,23 +56,22 @@ def interpolate(m: Sequence[Expr]) -> list[Expr]:
     ]
 
 
-def spread(y: Sequence[Expr]) -> list[Expr]:
+def spread(span: int, y: Sequence[Expr]) -> list[Expr]:
     """The transpose of `interpolate`: the polynomial with these coefficients, at each point."""
-    if len(y) == 2:
+    if span == 4:
         return [y[0], y[0] + y[1], y[0] - y[1], y[1]]
     pairs = []
     for point in (A, B):
-        even, odd = (multiply_add(y[i + 2], point * point, y[i]) for i in (0, 1))
+        even, odd = y if len(y) == 2 else (multiply_add(y[i + 2], point * point, y[i]) for i in (0, 1))
         pairs += [multiply_add(odd, point, even), multiply_add(odd, -point, even)]
-    return [y[0], *pairs, y[3]]
+    return [y[0], *pairs, y[-1]]
 
 
-def filter_matrix(side: int) -> Array:
-    """From three taps to the points."""
-    points = POINTS[side]
-    return np.array(
-        [*([p**i / math.prod(p - q for q in points if q != p) for i in range(3)] for p in points), [0, 0, 1]]
-    )
+def filter_matrix(span: int, taps: int) -> Array:
+    """From the taps to the points."""
+    points = POINTS[span]
+    rows = ([p**i / math.prod(p - q for q in points if q != p) for i in range(taps)] for p in points)
+    return np.array([*rows, np.eye(taps)[-1]])
 
 
 def by_matrix(matrix: Array) -> Transform:
@@ -88,9 +90,10 @@ def both_ways(transform: Transform, size: int, element: Callable[[int, int], Exp
 
 @dataclass(frozen=True)
 class WinogradFilters(Kernel):
-    """From a plane for each of the nine taps to a plane for each point. Arguments: the points, and the taps."""
+    """From a plane for each tap to a plane for each point. Arguments: the points, and the taps."""
 
-    side: int
+    span: int
+    taps: int
     plane: int
     """Its elements, in whole vectors."""
     threads: int = 1
@@ -105,15 +108,15 @@ class WinogradFilters(Kernel):
             self._vector(points + at, taps + at)
 
     def _vector(self, points: Pointer, taps: Pointer) -> None:
-        transform, lanes = by_matrix(filter_matrix(self.side)), self.machine.lanes
-        rows = both_ways(transform, 3, lambda i, j: (taps + (3 * i + j) * self.plane).load(lanes))
+        transform, lanes = by_matrix(filter_matrix(self.span, self.taps)), self.machine.lanes
+        rows = both_ways(transform, self.taps, lambda i, j: (taps + (self.taps * i + j) * self.plane).load(lanes))
         for point, vector in enumerate(itertools.chain.from_iterable(rows)):
             (points + point * self.plane).store(vector)
 
 
 @dataclass(frozen=True)
 class Squares(Kernel):
-    """A 3x3 convolution's outputs, cut into squares. A block of them lies in scratch as [points, squares, channels]."""
+    """A 3x3 or 5x5 convolution's outputs, in squares. A block lies in scratch as [points, squares, channels]."""
 
     images: int
     window: Window
@@ -123,23 +126,36 @@ class Squares(Kernel):
     """m."""
 
     @staticmethod
+    def suits(window: Window) -> bool:
+        return {(axis.taps, axis.stride, axis.dilation) for axis in (window.rows, window.columns)} in (
+            {(3, 1, 1)},
+            {(5, 1, 1)},
+        )
+
+    @staticmethod
     def best_side(images: int, window: Window, in_channels: int, out_channels: int) -> int | None:
         """None where the plain kernel is about as quick. Costs are in multiply-adds of one element."""
-        if any((axis.taps, axis.stride, axis.dilation) != (3, 1, 1) for axis in (window.rows, window.columns)):
+        if not Squares.suits(window):
             return None
-        pairs = in_channels * out_channels
+        pairs, taps = in_channels * out_channels, window.rows.taps
 
         def cost(side: int) -> float:
             squares = images * ceil_div(window.rows.outputs, side) * ceil_div(window.columns.outputs, side)
             # A point's transforms take about 8 for each channel, and loading an uncached weight about 4.
-            return (side + 2) ** 2 * (squares * (pairs + 8 * (align(in_channels, 8) + out_channels)) + 4 * pairs)
+            return (side + taps - 1) ** 2 * (squares * (pairs + 8 * (align(in_channels, 8) + out_channels)) + 4 * pairs)
 
-        plain = 9 * pairs * (images * window.rows.outputs * window.columns.outputs + 4)
-        return side if cost(side := min(POINTS, key=cost)) * MIN_GAIN < plain else None
+        plain = window.taps * pairs * (images * window.rows.outputs * window.columns.outputs + 4)
+        side = min((span - taps + 1 for span in POINTS if span > taps), key=cost)
+        return side if cost(side) * MIN_GAIN < plain else None
+
+    @property
+    def taps(self) -> int:
+        """r."""
+        return self.window.rows.taps
 
     @property
     def span(self) -> int:
-        return self.side + 2
+        return self.side + self.taps - 1
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -76,13 +76,12 @@ def _phase_launches(
 def _by_winograd(geometry: Geometry, params: FloatLayer, dy: Value, dx: Value, setting: Setting) -> Launch | None:
     """A convolution of dy, with the filters reversed and transposed."""
     images, window, depth, channels, groups = geometry
-    if any(
-        (axis.taps, axis.stride, axis.dilation) != (3, 1, 1) or axis.before > 2
-        for axis in (window.rows, window.columns)
-    ):
+    if not kernels.Winograd.suits(window) or max(window.rows.before, window.columns.before) >= window.rows.taps:
+        return None
+    if window.rows.taps > 3 and kernels.Scatter.is_faster(images, window):  # the wide border would use up the gain
         return None
     axes = (
-        ops.WindowAxis(axis.outputs, axis.inputs, 3, before=2 - axis.before) for axis in (window.rows, window.columns)
+        ops.WindowAxis(a.outputs, a.inputs, a.taps, before=a.taps - 1 - a.before) for a in (window.rows, window.columns)
     )
     backwards = Geometry(images, ops.Window(*axes), channels, depth, groups)
     return winograd_launch(backwards, params, dy, dx, setting, lambda weights: weights[:, ::-1, ::-1].swapaxes(0, 3))

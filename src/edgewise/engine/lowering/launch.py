@@ -81,7 +81,7 @@ def with_packing(launch: Launch, setting: Setting) -> tuple[list[Launch], Launch
             kernel, table = _packer(argument.places, setting)
             packing.append(Launch(kernel, (buffer, argument.value, table)))
             if transform := argument.transform:
-                arguments[position] = points = np.zeros((transform.side + 2) ** 2 * transform.plane, np.float32)
+                arguments[position] = points = np.zeros(transform.span**2 * transform.plane, np.float32)
                 packing.append(Launch(transform, (points, buffer)))
     return packing, Launch(launch.kernel, tuple(arguments))
 

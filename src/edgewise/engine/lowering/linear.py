@@ -126,7 +126,7 @@ def convolution_launch(
 def winograd_launch(
     geometry: Geometry, params: FloatLayer, x: Argument, out: Value, setting: Setting, filters: Order = lambda w: w
 ) -> Launch | None:
-    """`filters` gives the weights as [out channels, 3, 3, in channels]."""
+    """`filters` gives the weights as [out channels, height, width, in channels]."""
     epilogue, side = params.epilogue, kernels.Winograd.best_side(*geometry[:4])
     if not isinstance(epilogue, kernels.FloatEpilogue) or side is None or geometry.groups > 1:
         return None
@@ -138,7 +138,9 @@ def winograd_launch(
         return None
     if constant is None:
         taps = cast(Packed, params.filters(lambda elements: kernel.pack_taps(filters(elements))))
-        transform = kernels.WinogradFilters(setting.machine, side, taps.places.shape[1], setting.threads)
+        transform = kernels.WinogradFilters(
+            setting.machine, kernel.span, kernel.taps, taps.places.shape[1], setting.threads
+        )
     weights = taps._replace(transform=transform) if constant is None else kernel.pack_weights(filters(constant))
     zeros = np.zeros(geometry.window.columns.inputs * geometry.in_channels, np.float32)
     return Launch(kernel, (x, out, weights, params.records(kernel.channel_order()), zeros, *params.limits))
