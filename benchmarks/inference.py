@@ -1,23 +1,26 @@
 """The engine beside a file's own runtime, LiteRT or ONNX Runtime, and beside OpenVINO if that is installed.
 
-With no files named, it builds MobileNetV2 224 in float32 and int8. Exits 1 if any ratio is under the floor.
+With no files named, it builds seven families of networks in float32 and int8. Exits 1 if any ratio is under the floor.
 """
 
 import argparse
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
-from networks import mobilenet_v2
+import shapes
 from racing import race
 
 import edgewise
 from edgewise import data, jit
 from edgewise.benchmark.other_runtimes import RUNTIMES
+from edgewise.benchmark.roofline import host_roofline
+from edgewise.ops.semantics import graph_macs
 
-FLOOR = 0.7
+FLOOR = 0.95
 ROUNDS, BURST = 8, 15
 HAS_OPENVINO = find_spec("openvino") and not find_spec("openvino_telemetry")
 """Install it with --no-deps. With its telemetry package, it would report over the network."""
@@ -27,13 +30,18 @@ def openvino_runner(path, inputs, threads):
     import openvino
 
     settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    settings["INFERENCE_PRECISION_HINT"] = "f32"  # left alone, it computes in bfloat16 where the processor can
     request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
     return lambda: request.infer(inputs)
 
 
-def compare(path, threads):
+def is_integer(model):
+    return any(value.type.is_quantized for node in model.graph.nodes for value in node.outputs)
+
+
+def compare(model, threads):
     """Its speed against the fastest of the others."""
-    model = edgewise.load(path)
+    path = model.path
     inputs = [data.random_array(value.type) for value in model.graph.inputs]
     engine = edgewise.compile(model, threads)
     openers = [each.start for each in RUNTIMES.values() if each.format == model.format]
@@ -42,7 +50,10 @@ def compare(path, threads):
         [lambda: engine.run(inputs), *(each(path, inputs, threads) for each in openers)], ROUNDS, BURST
     )
     times = "".join(f"{ms:12.3f}" for ms in (ours, *theirs))
-    print(f"{path.name:42}{threads:7}{times}{min(theirs) / ours:8.2f}x", flush=True)
+    limits = host_roofline(threads)
+    peak = limits.integer_ops if is_integer(model) else limits.flops
+    share = 2 * sum(graph_macs(model.graph)) / (ours / 1e3) / peak
+    print(f"{path.name:42}{threads:7}{times}{min(theirs) / ours:8.2f}x{share:9.0%}", flush=True)
     return min(theirs) / ours
 
 
@@ -52,15 +63,14 @@ def main():
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if not args.models:
-            for dtype in ("float32", "int8"):
-                args.models.append(Path(folder, f"mobilenet_v2_224_{dtype}.tflite"))
-                edgewise.save(mobilenet_v2(dtype), args.models[-1])
+        models, ratios = map(edgewise.load, args.models or [*shapes.write_all(Path(folder))]), defaultdict(list)
         columns = "".join(f"{title:>12}" for title in ("edgewise", "its runtime", *["OpenVINO"] * bool(HAS_OPENVINO)))
-        print(f"{'ms on ' + jit.host().cpu:42}threads{columns}    speed")
-        ratios = [compare(path, threads) for path in args.models for threads in args.threads]
-    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x (floor {FLOOR})")
-    return min(ratios) < FLOOR
+        print(f"{'ms on ' + jit.host().cpu:42}threads{columns}    speed  of peak")
+        for model in models:
+            ratios["int8" if is_integer(model) else "float32"] += [compare(model, threads) for threads in args.threads]
+    for kind, own in ratios.items():
+        print(f"{kind}: geometric mean {statistics.geometric_mean(own):.2f}x, least {min(own):.2f}x (floor {FLOOR})")
+    return min(map(min, ratios.values())) < FLOOR
 
 
 if __name__ == "__main__":

@@ -133,8 +133,9 @@ def test_a_kernel_may_have_a_large_frame():
 @pytest.mark.parametrize(("status", "number", "is_used"), [(0, 1, True), (0, 0, False), (-1, 0, True)])
 def test_a_mac_gets_dot_products_though_llvm_names_no_feature(monkeypatch, status, number, is_used):
     def sysctlbyname(name, place, *_):
-        assert name == b"hw.optional.arm.FEAT_DotProd"
-        ctypes.cast(place, ctypes.POINTER(ctypes.c_int32))[0] = number
+        known = {"optional.arm.FEAT_DotProd": number, "perflevel0.l1dcachesize": 2**17, "perflevel0.cpusperl2": 8}
+        known["perflevel0.l2cachesize"] = 12 * 2**20
+        ctypes.cast(place, ctypes.POINTER(ctypes.c_int32))[0] = known[name.decode().removeprefix("hw.")]
         return status
 
     def refuse():
@@ -149,6 +150,7 @@ def test_a_mac_gets_dot_products_though_llvm_names_no_feature(monkeypatch, statu
     (node,) = m.net.model(m.layer(ops.Conv(), m.input((1, 4, 4, 16)), (16, 1, 1, 16))).graph.nodes
     code = "".join(jit.assembly(each) for each in (lower(node, Setting(mac, 1))[-1].kernel, scheduler.Serve(mac)))
     assert ("sdot" in code) == is_used
+    assert (mac.first_cache, mac.second_cache) == ((2**15, 2**19) if status else (2**17, 3 * 2**19))
     assert "_pthread_cond_wait" in code and not re.search(r"\b[xw]18\b", code)  # Apple reserves that register
 
 

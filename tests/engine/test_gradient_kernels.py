@@ -86,6 +86,7 @@ def test_a_trained_layer_and_both_its_gradients_by_winograd(side, taps, seed):
     with (
         mock.patch.object(Squares, "best_side", return_value=side),
         mock.patch("edgewise.kernels.winograd_gradient.MIN_SQUARES", 4),
+        mock.patch("edgewise.engine.lowering.linear.MAX_TRAINED_EXPANSION", 9),
     ):
         assert all(isinstance(lower(node, Setting(machine, threads))[-1].kernel, Squares) for node in graph.nodes)
         assert not check_kernels(graph, machine, threads)

@@ -49,7 +49,12 @@ def cell(kind):
 def models():
     cases = {name: build(name, 1) for name in ALL_CASES}
     cells = {kind.__name__: cell(kind) for kind in (ops.Rnn, ops.Gru)}
-    return cases | cells | {"winograd": layer(ops.Conv(), (1, 16, 16, 32), (32, 3, 3, 32))}
+    depthwise = layer(ops.DepthwiseConv(), (1, 9, 9, 20), (1, 3, 3, 20), "int8")
+    return (
+        cases
+        | cells
+        | {"plain depthwise-int8": depthwise, "winograd": layer(ops.Conv(), (1, 16, 16, 32), (32, 3, 3, 32))}
+    )
 
 
 def sample(models, machine):

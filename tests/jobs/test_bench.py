@@ -16,7 +16,7 @@ from edgewise.benchmark.reference_loops import HostSpeed
 from edgewise.benchmark.roofline import Roofline
 from edgewise.benchmark.timing import Burst, Profile, Span, Timed
 from edgewise.engine import NodeTime
-from edgewise.engine.lowering.fused import Fused
+from edgewise.engine.lowering.groups import Fused
 from edgewise.graph import Node
 from edgewise.jobs import bench as job
 

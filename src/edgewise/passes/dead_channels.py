@@ -4,6 +4,7 @@ Channels that must stay or go together, as through an add or a depthwise layer, 
 output has it, or if a needed channel of some layer has a weight for it that is not zero.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -16,10 +17,14 @@ from edgewise.passes.editing import integers
 
 _MULTIPLE = 4
 """A layer whose channels are a multiple of this keeps such a count, for the sake of vector kernels."""
+_MOST_CHANNELS = 2**22
+"""In all tensors together. The search takes about a microsecond for each."""
 
 
 def without_dead_channels(graph: Graph) -> Graph:
     """The graph itself if it has none."""
+    if sum(math.prod(value.shape[-1:]) for value in graph.values()) > _MOST_CHANNELS:
+        return graph
     folded = fold_constant_channels(graph)
     classes = ChannelClasses(folded)
     return graph if (kept := classes.kept()).all() else classes.narrowed(kept)

@@ -244,7 +244,7 @@ class Learner:
         self._steps = {size: s for size, s in self._steps.items() if size == full and self._ram is None} | {batch: step}
         return step
 
-    def _new_step(self, samples: int, segments: int) -> Step:
+    def _new_step(self, samples: int, segments: int, expands_weights: bool) -> Step:
         try:
             require_gradients(self._tail)
             forward = Forward(
@@ -253,7 +253,8 @@ class Learner:
                 [loss.scores for loss in self.losses],
                 samples,
             )
-            return Step(forward, self.losses, self._update, self._state, self._setting, segments)
+            setting = replace(self._setting, expands_weights=expands_weights)
+            return Step(forward, self.losses, self._update, self._state, setting, segments)
         except NoGradientError as error:
             after = sum(bool(o and o.index > error.last) for o in (layer.node.origin for layer in self.split.layers))
             remedy = f"train only what follows, with --layers last:{after}" if after else "export the model without it"

@@ -16,15 +16,20 @@ SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16)
 
 
 def fitted(
-    new_step: Callable[[int, int], Step], tail: Graph, batch: int, ram: int | None, *, mixes_samples: bool
+    new_step: Callable[[int, int, bool], Step], tail: Graph, batch: int, ram: int | None, *, mixes_samples: bool
 ) -> Step:
-    """The fastest step within `ram`: first smaller micro-batches, which cost little, then gradient checkpointing."""
-    step = new_step(batch if mixes_samples else _samples_a_pass(tail, batch), 1)
+    """The fastest step within `ram`: first without Winograd's larger weights, then in smaller micro-batches, which cost
+    little, and then with gradient checkpointing."""
+    samples = batch if mixes_samples else _samples_a_pass(tail, batch)
+    step = new_step(samples, 1, True)
+    if ram is not None and step.nbytes > ram:
+        del step  # or two would be in memory at once
+        step = new_step(samples, 1, False)
     while ram is not None and step.nbytes > ram:
         if step.samples > 1 and not mixes_samples:
             samples = _even_share(batch, step.samples // 2)
-            del step  # or two would be in memory at once
-            step = new_step(samples, 1)
+            del step
+            step = new_step(samples, 1, False)
             continue
         rest = step.nbytes - step.arena_bytes
         needs = {count: rest + step.arena_bytes_with(count) for count in SEGMENT_COUNTS if count > step.segments}
@@ -34,7 +39,7 @@ def fitted(
             raise InputError(f"training needs at least {least:,} B, not {ram:,} B; {remedy}, or allow more")
         samples = step.samples
         del step
-        step = new_step(samples, count)
+        step = new_step(samples, count, False)
     return step
 
 

@@ -13,6 +13,8 @@ def _lstm(m, dtype, *, variant=False, rank=3):
     coupled, peeps, projects, norms = (variant and m.pick(True, False) for _ in range(4))
     (batch, time), depth, cells = m.pair(1, 3), m.between(1, 9), m.between(4, 9)
     width, time_major = m.between(2, 5) if projects else cells, rank == 3 and m.pick(True, False)
+    if peeps and m.dtype == "int8":  # LiteRT's integer peepholes go by the projection's width, not the cells'
+        width = cells
     x = m.input((*((time, batch) if time_major else (batch, time))[: rank - 1], depth))
     is_integer = x.type.is_quantized
     unit_range = {"int8": Quantization.of(0.008, m.between(-9, 9)), "int16": Quantization.of(2**-15)}
@@ -54,7 +56,7 @@ def lstm_variant(m):
     return _lstm(m, "float32", variant=True, rank=m.pick(2, 3))
 
 
-@case("", "int8", steps=2)
+@case("", "int8", steps=8)  # most seeds are within 1, but the state can amplify a rounding: to 7 in 300 seeds
 def rounded_lstm_variant(m):
     return _lstm(m, "int8", variant=True)
 

@@ -24,8 +24,8 @@ from edgewise.ops.fixedpoint import Multiplier
 from edgewise.ops.hybrid import is_hybrid, real_weights
 
 Order = Callable[[Array], Array]
-MIN_TRAINED_SQUARES = 16
-"""For weights that change, and so must be transformed in every step."""
+MAX_TRAINED_EXPANSION = 2
+"""Of a layer's activations: the most that weights may expand to, if they must be transformed in every step."""
 
 
 class FloatLayer:
@@ -134,7 +134,9 @@ def winograd_launch(
         kernels.Winograd(setting.machine, *geometry[:4], side, epilogue, setting.threads),
         params.weights.data,
     )
-    if not setting.expands_weights or (constant is None and kernel.squares < MIN_TRAINED_SQUARES):
+    activations = kernel.squares * side**2 * (geometry.in_channels + geometry.out_channels)
+    is_heavy = kernel.span**2 * geometry.in_channels * geometry.out_channels > MAX_TRAINED_EXPANSION * activations
+    if not setting.expands_weights or (constant is None and is_heavy):
         return None
     if constant is None:
         taps = cast(Packed, params.filters(lambda elements: kernel.pack_taps(filters(elements))))
