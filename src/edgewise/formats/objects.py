@@ -54,6 +54,8 @@ def is_several(models: object) -> TypeGuard[Iterable[Any]]:
 
 def _exported(torch: Any, module: Any, example_inputs: Any) -> bytes:
     """In evaluation mode. The module is left as it was."""
+    import onnx
+
     if example_inputs is None:
         raise InputError(
             f"{type(module).__name__}: a PyTorch module has no shapes; use `edgewise.load(module, example_inputs=x)`"
@@ -69,7 +71,9 @@ def _exported(torch: Any, module: Any, example_inputs: Any) -> bytes:
             warnings.simplefilter("ignore", DeprecationWarning)
             tensors, target = tuple(map(torch.as_tensor, given)), None if is_new else file
             program = torch.onnx.export(module.eval(), tensors, target, kwargs=named, dynamo=is_new, verbose=False)
-        return bytes(program.model_proto.SerializeToString()) if is_new else file.getvalue()
+        proto = program.model_proto if is_new else onnx.load_from_string(file.getvalue())
+        proto.graph.name = type(module).__name__  # what reports call a model that has no file
+        return bytes(proto.SerializeToString())
     except Exception as error:  # the module's own code runs, and may raise anything
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         raise UnsupportedError(

@@ -6,10 +6,9 @@ import subprocess
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from edgewise.benchmark import workloads
-from edgewise.benchmark.attribution import round_times
+from edgewise.benchmark.attribution import apportioned, operator_times
+from edgewise.benchmark.roofline import host_roofline
 from edgewise.benchmark.timing import Timed, median_ms, time_rounds
 from edgewise.errors import InputError
 from edgewise.graph import Model
@@ -43,7 +42,7 @@ class HostTimer:
 def operator_ms(model: Model, threads: int) -> list[float]:
     """On this machine, for each operator of a file."""
     (bursts,) = time_rounds([_on_engine(model, threads)], runs=_RUNS)
-    return list(np.median(round_times(model.graph, bursts), axis=1).tolist())
+    return apportioned(model.graph, operator_times(model.graph, bursts, host_roofline(threads)))
 
 
 def _on_engine(model: Model, threads: int) -> Timed:
