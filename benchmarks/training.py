@@ -25,6 +25,7 @@ from torch.nn import functional
 
 import edgewise
 from edgewise import Builder, jit, kernels, ops
+from edgewise.kernels.winograd_transforms import Squares
 from edgewise.ops.backward import WeightGradient
 from edgewise.training.learner import Learner, Method
 from edgewise.training.step import Times
@@ -165,7 +166,8 @@ def figures(args):
     yield "biases' gradients", f"{biases:.1%} of a step (bar 2%)", biases < 0.02
     for side in (3, 5):
         sizes = [(1, side), (side, side)]
-        times = race([our_step(plain_network(*size), args) for size in sizes], args.rounds)
+        with mock.patch.object(Squares, "best_side", return_value=None):  # Winograd would skip most of a square's MACs
+            times = race([our_step(plain_network(*size), args) for size in sizes], args.rounds)
         narrow, square = (ms / math.prod(size) for ms, size in zip(times, sizes, strict=True))
         yield f"1x{side} over {side}x{side}, per MAC", f"{narrow / square:.2f}x (bar 1.3)", narrow / square <= 1.3
 

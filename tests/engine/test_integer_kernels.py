@@ -116,6 +116,14 @@ def test_a_layer_takes_in_silu_another_tensor_and_hard_swish(layer, other, lanes
     assert_agree(edgewise.compile(model).run(inputs), micro(formats.encode(model), inputs))
 
 
+def test_silu_is_a_table_before_a_float_output_too():
+    m = Maker(0, "int8")
+    y = m.layer(ops.Conv(), m.input((1, 3, 3, 8)), (8, 1, 1, 8))
+    y = m.net.apply(ops.Mul(), y, m.net.apply(ops.Logistic(), y), quantization=y.type.quantization)
+    graph = fuse(m.net.model(m.net.apply(ops.Dequantize(), y)).graph)
+    assert len(graph.nodes) == 2 and not check_kernels(graph, 8)
+
+
 def test_a_table_starts_from_a_tensor_that_is_stored_anyway_and_may_pass_through_floats():
     m = Maker(0, "int8")
     stored = m.net.apply(ops.Tanh(), m.input((3, 70)))

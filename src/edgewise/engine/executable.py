@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -165,18 +165,8 @@ class Executable:
         offsets = layout.offsets
         if isinstance(node.op, ops.Reshaping) and offsets.get(node.operands[0], -1) == offsets.get(node.output):
             return []
-        if isinstance(node.op, ops.Concat):  # which has a launch for each part
-            firsts = [
-                i
-                for i, x in enumerate(node.operands)
-                if layout.wholes.get(x) is node.output and x not in node.operands[:i]
-            ]
-            launches = [launch for i, launch in enumerate(launches) if i not in firsts]
-        elif node.outputs and (pitch := layout.pitch_of(node.outputs[0])):
-            last: Any = launches[-1].kernel
-            launches = [*launches[:-1], launches[-1]._replace(kernel=replace(last, out_pitch=pitch))]
         ready: list[Launch] = []
-        for launch in launches:
+        for launch in _in_place(node, launches, layout):
             is_fixed = all(each.value in read_only for each in launch.arguments if isinstance(each, Packed))
             packing, launch = with_packing(launch, setting)
             (self._packing if is_fixed else ready).extend(packing)
@@ -208,6 +198,17 @@ class Executable:
         ]
         tensors = [[*map(_tensor_of, each.arguments)] for each in itertools.chain(*launches)]
         return Stage(nodes, jit.Program(calls, self.library, self.threads), [*map(len, launches)], tensors)
+
+
+def _in_place(node: Node, launches: list[Launch], layout: Layout) -> list[Launch]:
+    """A concatenation, which has a launch for each part, skips those that their own kernels put in place."""
+    if isinstance(node.op, ops.Concat):
+        done = {node.operands.index(x) for x in node.operands if layout.wholes.get(x) is node.output}
+        return [launch for i, launch in enumerate(launches) if i not in done]
+    if node.outputs and (pitch := layout.pitch_of(node.outputs[0])):
+        kernel = cast(kernels.Convolution | kernels.Winograd, launches[-1].kernel)
+        return [*launches[:-1], launches[-1]._replace(kernel=replace(kernel, out_pitch=pitch))]
+    return launches
 
 
 def _tensor_of(argument: Argument) -> Value | None:

@@ -26,11 +26,8 @@ class Layout(NamedTuple):
     def pitch_of(self, value: Value) -> int | None:
         """Elements between its pixels, if other channels lie between them."""
         whole = self.wholes.get(value)
-        return (
-            whole.shape[-1]
-            if whole and whole.shape[-1] != value.shape[-1] and math.prod(value.shape[:-1]) > 1
-            else None
-        )
+        is_strided = whole and whole.shape[-1] != value.shape[-1] and math.prod(value.shape[:-1]) > 1
+        return whole.shape[-1] if whole and is_strided else None
 
 
 def compact(graph: Graph, shared: Container[Value] = ()) -> Layout:
@@ -64,22 +61,20 @@ def compact(graph: Graph, shared: Container[Value] = ()) -> Layout:
 def _parts_in_place(graph: Graph, owners: Mapping[Value, Value]) -> Iterator[tuple[Value, Value, int]]:
     """Each with its concatenation, and its first byte there.
 
-    A part that is one run may be any node's result. Some channels of each pixel must be a convolution's, and unread.
+    A part that is one run may be any node's result. Any other must be a convolution's, with no other reader.
     """
     producers, readers, taken = graph.producers(), sole_readers(graph), set[Value]()
     for node in graph.nodes:
         if not isinstance(node.op, ops.Concat) or node.output not in owners or needs_run(node):
             continue
-        whole, start = node.output, 0
-        axis = node.op.axis % whole.rank
+        whole, axis, start = node.output, node.op.axis % node.output.rank, 0
+        is_run = math.prod(whole.shape[:axis]) == 1
         taken.add(whole)
         for part in node.operands:
             owner = owners.get(part)
             if owner in producers and owner not in taken and not (owner.is_state or whole.is_state):
-                is_strided = axis == 3 and part in readers and owner is part and _has_pitch(producers[part])
-                if (
-                    math.prod(whole.shape[:axis]) == 1 or is_strided
-                ) and part.type.quantization == whole.type.quantization:
+                has_pitch = axis == 3 and part in readers and owner is part and _has_pitch(producers[part])
+                if (is_run or has_pitch) and part.type.quantization == whole.type.quantization:
                     taken.add(owner)
                     yield part, whole, start
             start += math.prod(part.shape[axis:]) * part.dtype.numpy.itemsize

@@ -21,10 +21,10 @@ def tabulate(graph: Graph) -> Graph:
     if not sources:
         return graph
     producers, order = graph.producers(), {node: number for number, node in enumerate(graph.nodes)}
-    needed = {
-        *graph.outputs,
-        *(x for node in graph.nodes if sources.keys().isdisjoint(node.outputs) for x in node.operands),
-    }
+    needed = set(graph.outputs)
+    for node in reversed(graph.nodes):  # a function that gives no bytes stays as it is, and needs its operands
+        if sources.keys().isdisjoint(node.outputs) or (node.output in needed and node.output.dtype not in BYTES):
+            needed.update(node.operands)
 
     def as_table(node: Node) -> Node:
         """From the latest tensor that is stored anyway, and that all of the way passes through."""
