@@ -25,6 +25,8 @@ from edgewise.units import align, ceil_div
 
 MAX_TAPS_ACROSS = 32
 """These are unrolled."""
+MAX_TAPS = 1024
+"""In integers, the rows are unrolled too."""
 MAX_TILE_PIXELS = 8
 
 
@@ -81,7 +83,7 @@ class Depthwise(RowKernel):
     def supports(window: Window) -> bool:
         columns = window.columns
         is_near = max(columns.before + columns.after, columns.span(1)) <= 8 * MAX_TILE_PIXELS
-        return is_near and max(columns.taps, columns.stride) <= MAX_TAPS_ACROSS
+        return is_near and window.taps <= MAX_TAPS and max(columns.taps, columns.stride) <= MAX_TAPS_ACROSS
 
     @property
     def sizes(self) -> tuple[tuple[int, int], tuple[int, int]]:

@@ -84,11 +84,9 @@ class IntegerDepthwise(RowKernel):
         """Its channels."""
         unit = 4 * self.machine.lanes
         most = max(self.machine.first_cache // 2 // (4 * self.ring * self.width * unit), 1) * unit
-        return (
-            self.channels
-            if self.channels < most + unit
-            else align(ceil_div(self.channels, ceil_div(self.channels, most)), unit)
-        )
+        if self.channels < most + unit:
+            return self.channels
+        return align(ceil_div(self.channels, ceil_div(self.channels, most)), unit)
 
     @functools.cached_property
     def fold(self) -> int:

@@ -74,14 +74,8 @@ def _linear_sum(op: ops.Additive | ops.Mul, node: Node) -> tuple[bytewise.ByteFo
         return None
     levels, (zero_point, low, high) = np.arange(out.dtype.limits[0], out.dtype.limits[1] + 1), _limits(op, out)
     x, y = levels[:, None], levels[None]
-    exact = (
-        op.quantized(
-            out.type,
-            Value(a.type.reshaped(x.shape), data=x.astype(a.dtype.numpy)),
-            Value(b.type.reshaped(y.shape), data=y.astype(b.dtype.numpy)),
-        )
-        + zero_point
-    )
+    sides = (Value(v.type.reshaped(each.shape), data=each.astype(v.dtype.numpy)) for v, each in ((a, x), (b, y)))
+    exact = op.quantized(out.type, *sides) + zero_point
     shift = min(31 - int(np.abs(exact).max() + 1).bit_length(), 24)
     if shift < 16:
         return None
