@@ -17,6 +17,8 @@ from edgewise.data.preprocessing import PixelFormat
 from edgewise.data.spool import spooled
 from edgewise.graph import DType, TensorType, Value
 
+from support.systems import posix_only
+
 COLOR = (200, 100, 50)
 IMAGE = TensorType(DType.FLOAT32, (1, 4, 6, 3))
 PLANES = TensorType(DType.FLOAT32, (1, 3, 4, 6))
@@ -80,6 +82,7 @@ def test_pixels_are_scaled_and_ordered_for_the_input(tensor, pixels, colors, exp
     np.testing.assert_allclose(found[0, :, 0, 0] if colors else found[0, 0, 0], expected, rtol=1e-6)
 
 
+@posix_only
 def test_folders_are_classes_in_sorted_order_and_strays_are_no_samples(tmp_path):
     picture = encoded(plain())
     files = {"b/1.png": picture, "b/deep/2": picture, "a/1.jpg": picture, "loose.png": picture, "a/empty.png": b""}
@@ -87,7 +90,7 @@ def test_folders_are_classes_in_sorted_order_and_strays_are_no_samples(tmp_path)
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)
-    getattr(os, "mkfifo", os.mkdir)(tmp_path / "notes" / "0.png")
+    os.mkfifo(tmp_path / "notes" / "0.png")
     (tmp_path / "a" / "gone.png").symlink_to("nowhere")
     data = open_data(tmp_path, [Value(IMAGE)], SCORES)
     assert data.classes == ["a", "b"] and len(data) == 9

@@ -1,12 +1,11 @@
 """The command line, run in this process."""
 
-import shlex
 import sys
 from typing import NamedTuple
 
 import pytest
 
-from edgewise import cli
+from edgewise import cli, system
 
 
 class Done(NamedTuple):
@@ -21,7 +20,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def run(line):
-        monkeypatch.setattr(sys, "argv", ["edgewise", *shlex.split(line)])
+        monkeypatch.setattr(sys, "argv", ["edgewise", *system.split_command(line)])
         with pytest.raises(SystemExit) as ended:
             cli.main()
         return Done(ended.value.code, *capsys.readouterr())

@@ -187,7 +187,7 @@ def test_a_limit_on_latency_decides_the_verdict(command, demo_file):
     close, far = (edgewise.check(demo_file, "stm32l4r5", max_latency=time * each).targets[0] for each in (1.01, 3))
     assert close.fits and far.fits and [len(each.warnings) for each in (close, far)] == [1, 0]
     assert not edgewise.check(demo_file, "stm32l4r5", max_latency=time * 0.99).fits
-    assert "has no estimate of time" in command(f"check {demo_file.name} -t tflm-host --max-latency 1s").out
+    assert "has no estimate of time" in command(f"check {demo_file} -t tflm-host --max-latency 1s").out
     slow = command(f"fit {demo_file} -t stm32l4r5 --max-latency {time / 9}ms -o out.tflite")
     assert slow.status == 1 and "edgewise compress" in slow.out
     least, timely = (
