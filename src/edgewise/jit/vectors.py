@@ -53,10 +53,6 @@ def leading_zeros(x: Expr) -> Expr:
     return x.intrinsic("ctlz", x.function.constant(BOOL, 0))
 
 
-def join(first: Expr, second: Expr) -> Expr:
-    return first.shuffle(range(2 * first.lanes), second)
-
-
 def concatenated(parts: Sequence[Expr]) -> Expr:
     if len(parts) == 1:
         return parts[0]
@@ -93,7 +89,7 @@ def narrow(vectors: Sequence[Expr], offset: Expr | None = None) -> Expr:
     def packed(instruction: str, a: Expr, b: Expr, element: Type) -> Expr:
         if f.machine.has(feature):
             return f.call(f"llvm.x86.{name.format(instruction)}", element.vector(2 * a.lanes), a, b)
-        return saturate(join(a, b), element)
+        return saturate(concatenated([a, b]), element)
 
     halves = [packed("packssdw", four[i], four[i + 1], I16) for i in range(0, len(vectors), 2)]
     halves = [x if offset is None else x.intrinsic("sadd.sat", x.like(offset)) for x in halves]

@@ -1,6 +1,5 @@
 """It is too large or too slow: give me the most accurate model that is not."""
 
-import os
 import time as clock
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -28,7 +27,7 @@ from edgewise.data.preprocessing import PixelFormat, Pixels, Preprocessing
 from edgewise.devices import Assessment
 from edgewise.engine.engine import checked_threads
 from edgewise.errors import InputError, UnsupportedError, located
-from edgewise.files import PathLike, check_output
+from edgewise.files import PathLike, check_output, path_of
 from edgewise.formats.firmware import feature_code
 from edgewise.formats.preprocessing import pixel_format
 from edgewise.formats.state import links_of
@@ -163,7 +162,7 @@ def compress(
     require_within("seed", seed, 0)
     original = listening(as_model(model), features, data)
     data = as_data(data, original)
-    inputs = original.path, *(Path(each) for each in (target, data) if isinstance(each, str | os.PathLike))
+    inputs = original.path, path_of(target), path_of(data)
     formats.check_suffix(Model(()), path)
     check_output(path, *inputs)
     checkpoints.check_path(saved_at, path, inputs, resumes=resume)

@@ -1,7 +1,6 @@
 """Rewrite a model to fit a device, and verify the result."""
 
 import functools
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,7 +24,7 @@ from edgewise.devices import Assessment
 from edgewise.devices.hosted import Hosted
 from edgewise.devices.target import EdgeTpuRuntime
 from edgewise.errors import InputError, located
-from edgewise.files import PathLike, check_output, write_file
+from edgewise.files import PathLike, check_output, path_of, write_file
 from edgewise.formats import as_written
 from edgewise.formats.firmware import feature_code
 from edgewise.formats.state import State, links_of, with_state
@@ -181,7 +180,7 @@ def fit(
     data = as_data(data, original, samples=samples)
     require_sizes(original)
     original.require_weights()
-    check_output(path, original.path, *(Path(each) for each in (target, data) if isinstance(each, str | os.PathLike)))
+    check_output(path, original.path, path_of(target), path_of(data))
     model, label, prepared = original, original.label, None
     converts = original.format != "tflite" and path.suffix.lower() == ".tflite"
     is_asked = bgr or state or any(each is not None for each in (data, weights, pixels, mean, std, io, max_error))

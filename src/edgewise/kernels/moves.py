@@ -5,7 +5,7 @@ Arguments: output, input, and for `Take`, `Interleave` and `Gather` a table of i
 
 from dataclasses import dataclass
 
-from edgewise.jit import F32, I32, I64, Expr, Function, Kernel, Pointer, Type, join, maximum, select
+from edgewise.jit import F32, I32, I64, Expr, Function, Kernel, Pointer, Type, concatenated, maximum, select
 from edgewise.kernels.partition import blocks, blocks_between, share, task_count
 from edgewise.kernels.strided import Walk
 from edgewise.units import ceil_div
@@ -120,7 +120,7 @@ class Transpose(Kernel):
         lanes = self.machine.lanes
         lines = [(x + row * self.columns).load(lanes, width) for row in range(height)]
         if height == self.rows <= 4:  # such as an image's color planes: the block's output is one run
-            planes = join(*(join(*(lines * 4)[i : i + 2]) for i in (0, 2)))
+            planes = concatenated((lines * 4)[:4])
             out.store(planes.shuffle([row * lanes + column for column in range(width) for row in range(height)]))
             return
         for column, line in enumerate(_transposed(lines + lines[:1] * (lanes - height))[:width]):
